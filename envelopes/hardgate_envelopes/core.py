@@ -9,7 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hardgate_envelopes import admission, commands, refills, reloading, stops
 from hardgate_envelopes.authority import leasing
-from hardgate_envelopes.authority.credentials import ANONYMOUS, INTERLOCK, Credential, root_of
+from hardgate_envelopes.authority.credentials import (
+    ANONYMOUS,
+    INTERLOCK,
+    LOOKOUT,
+    Credential,
+    root_of,
+)
 from hardgate_envelopes.authority.leases import Lease
 from hardgate_envelopes.authority.rates import Rate
 from hardgate_envelopes.authority.roster import UNKNOWN
@@ -203,6 +209,8 @@ class Core:
         """`cost` is how many requests this one counts as. Heartbeats and releases are free."""
         if credential is None:
             return UNKNOWN
+        if credential is LOOKOUT:
+            return None
         if refusal := self.state.roster.refusal(now, credential.id):
             return refusal
         if cost and self._rate and not self._rate.admits(root_of(credential.name), now.boot, cost):

@@ -383,6 +383,28 @@ class RunChanged:
 
 
 @dataclass(frozen=True, slots=True)
+class Notified:
+    """What the gateway says of one attempt to tell people. The interlock cannot check it."""
+
+    kind: ClassVar[str] = "notification"
+    channel: str
+    delivered: bool
+    #: Empty if there was nothing to tell.
+    subject: str
+    #: If delivered: the channel has been told all that it should be, up to this record.
+    through: int
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Drilled:
+    """An operator asked for a test message."""
+
+    kind: ClassVar[str] = "notification_test"
+    by: str
+
+
+@dataclass(frozen=True, slots=True)
 class Started:
     kind: ClassVar[str] = "start"
     site: str
@@ -423,6 +445,8 @@ class Snapshot:
     proved: Proved | None = None
     procedures: tuple[Filed, ...] = ()
     runs: tuple[Run, ...] = ()
+    #: By channel: the record up to which it has been told.
+    notified: Mapping[str, int] = field(default_factory=dict)
 
 
 Fact = (
@@ -452,6 +476,8 @@ Fact = (
     | Ran
     | Judged
     | RunChanged
+    | Notified
+    | Drilled
     | Started
     | Configured
     | Snapshot

@@ -9,6 +9,7 @@ from hardgate_envelopes.facts import (
     CredentialChanged,
     Decided,
     Fact,
+    Notified,
     Observed,
     ProcedureChanged,
     Proved,
@@ -41,6 +42,7 @@ class Memory:
         self.register = Register()
         self.runs: dict[str, Run] = {}
         self.proved: Proved | None = None
+        self.notified: dict[str, int] = {}
         self._charged_at: dict[tuple[str, str], float] = {}
         self._astray: dict[str, float] = {}
         self._on_since: dict[str, float] = {}
@@ -107,6 +109,8 @@ class Memory:
                 self.proved = fact
             case ProcedureChanged():
                 self.register.apply(fact)
+            case Notified(delivered=True):
+                self.notified[fact.channel] = fact.through
             case Configured():
                 self.configuration = fact.digest
             case Snapshot():
@@ -147,6 +151,7 @@ class Memory:
             self.proved,
             tuple(self.register),
             tuple(self.runs.values()),
+            dict(self.notified),
         )
 
     def _restore(self, now: float, snapshot: Snapshot) -> None:
@@ -158,4 +163,5 @@ class Memory:
         self._offset, self._astray = snapshot.clock - now, dict(snapshot.astray)
         self.meters, self.register = Meters(snapshot.spent), Register(snapshot.procedures)
         self.runs = {one.agent: one for one in snapshot.runs}
+        self.notified = dict(snapshot.notified)
         self._on_since, self._refilled = dict(snapshot.on_since), dict(snapshot.refilled)

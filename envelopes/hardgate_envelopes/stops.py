@@ -151,9 +151,9 @@ def reset(
         clear = []
         for device in (d for d in named.devices if d in devices or not devices):
             concerned[device] = None
-            blockers = list(_blockers(state, now, named, device))
-            refusals += blockers
-            clear += [] if blockers else [device]
+            blocked = list(blockers(state, now, named, device))
+            refusals += blocked
+            clear += [] if blocked else [device]
         if clear:
             state.journal.record(now.boot, Cleared(by, stop_id, tuple(clear)))
     for other in state.latch.stops:
@@ -167,7 +167,8 @@ def reset(
     return free, list(dict.fromkeys(refusals))
 
 
-def _blockers(state: State, now: Now, named: Stop, device: str) -> Iterator[Refusal]:
+def blockers(state: State, now: Now, named: Stop, device: str) -> Iterator[Refusal]:
+    """Why this stop may not be cleared for this device now."""
     advice = "Remove the cause, then reset again."
     if state.ending:
         yield Refusal(

@@ -23,6 +23,11 @@ def stop_socket(site: Path) -> Path:
     return site / "state" / "run" / "stop.sock"
 
 
+def operator_socket(site: Path) -> Path:
+    """Takes the same calls as the gateway's, but only the interlock's user and root can open it."""
+    return site / "state" / "run" / "operator.sock"
+
+
 @contextmanager
 def short_address(path: Path) -> Iterator[str]:
     """An address for `path` that fits a unix socket's 108 bytes, however deep the site lies."""

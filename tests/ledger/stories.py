@@ -105,6 +105,9 @@ LATER_KINDS = [
     facts.Judged("b-2", "agent", "c1", "denied", "operator", "no", {"value": Given(70.0, "degC")}),
     facts.RunChanged("supervisor", "steer", RUN),
     facts.Snapshot(runs=(RUN,)),
+    facts.Notified("lab", False, "bench: STOP", 7, "no answer"),
+    facts.Drilled("operator"),
+    facts.Snapshot(notified={"lab": 7}),
 ]
 
 

@@ -1,5 +1,6 @@
 """A credential, and what its role and grants let it ask for."""
 
+import math
 import re
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self
@@ -111,3 +112,7 @@ class Credential(Model):
 
     def may_command(self, target: str) -> bool:
         return self.role == "agent" and any(grant.covers(target) for grant in self.grants)
+
+
+#: The gateway when it only looks, for the console, metrics and notifications. It has no token.
+LOOKOUT = Credential.model_construct(id="", name=ANONYMOUS, role="observer", expires=math.inf)

@@ -168,6 +168,13 @@ def tell(entry: Entry) -> list[str]:
                 said and f"said: {said!r}",
                 _listed("narrowed to", (*map(_names, run.grants), *bounds)),
             ]
+        case facts.Notified(subject=""):
+            return ["notified", f"there was nothing to tell {entry.channel}"]
+        case facts.Notified():
+            label = "notified" if entry.delivered else "NOT TOLD"
+            return [label, f"{entry.channel}: {entry.subject!r}", entry.detail]
+        case facts.Drilled():
+            return ["notify", f"{entry.by} asks for a test message"]
         case facts.Started():
             return ["start", f"hardgate {entry.version} at site {entry.site}"]
         case facts.Configured():

@@ -5,21 +5,17 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    PlainValidator,
-    ValidationError,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from hardgate.site.documents import SITE, Documents, read_text
 from hardgate.site.documents import SiteError as SiteError
 from hardgate.site.stand_in import StandIn, read_stand_in
 from hardgate.site.wording import flaws
+from hardgate_drivers.files import Secret, SitePath
 from hardgate_envelopes.estop.box import Estop
-from hardgate_envelopes.schema import Model, Period
+from hardgate_envelopes.schema import Model, Name, Period
+
+MAX_CHANNELS = 8
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -44,10 +40,10 @@ def on_loopback(address: str) -> bool:
         return host == "localhost"
 
 
-def _path(given: object, info: ValidationInfo) -> Path:
-    if not isinstance(given, str) or not given or not given.isprintable():
-        raise ValueError('write a path in quotes, such as "tls/site.pem"')
-    return Path(info.context or "") / given
+def _host(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9.-]{1,253}", text):
+        raise ValueError(f'{text!r:.80} is not a host name, such as "bench-1.lab.example"')
+    return text.lower()
 
 
 def _site_name(text: str) -> str:
@@ -63,8 +59,6 @@ def _watchdog(seconds: float) -> float:
 
 
 Address = Annotated[str, AfterValidator(_address)]
-#: Written relative to the site's folder, and absolute once loaded.
-SitePath = Annotated[Path, PlainValidator(_path, json_schema_input_type=str)]
 
 
 class Tls(Model):
@@ -75,6 +69,8 @@ class Tls(Model):
 class Listen(Model):
     grpc: Address = "127.0.0.1:7440"
     console: Address | None = None
+    #: Other names by which browsers reach the console. An IP address needs no entry.
+    console_names: list[Annotated[str, AfterValidator(_host)]] = Field(default_factory=list)
     metrics: Address | None = None
     tls: Tls | None = None
 
@@ -91,11 +87,21 @@ class Listen(Model):
         return self
 
 
+class Channel(Model):
+    """`[notify.NAME]`: somewhere to tell people."""
+
+    #: An Apprise URL. Most hold a password or a key.
+    url: Secret
+
+
 class Settings(Model):
     format: Literal[1]
     name: Annotated[str, AfterValidator(_site_name)]
     listen: Listen = Field(default_factory=Listen)
     estop: Estop | None = None
+    notify: dict[Name, Channel] = Field(default_factory=dict, max_length=MAX_CHANNELS)
+    #: With "local", an operator's token works only on the interlock's own socket.
+    operators: Literal["anywhere", "local"] = "anywhere"
     #: Requests a second, for each credential name.
     max_rate: Annotated[int, Field(ge=1, le=1_000_000)] = 1000
     #: How long a process may go without a sign of life before `hardgate run` kills it.
@@ -122,7 +128,7 @@ def read_settings(
     if stand_in:
         table = stand_in.settings(table)
     try:
-        return Settings.model_validate(table, context=folder)
+        return Settings.model_validate(table, context={"folder": folder})
     except ValidationError as error:
         for flaw in flaws(error, Settings, table, also=["devices"]):
             documents.report(SITE, flaw.key, flaw.cause)

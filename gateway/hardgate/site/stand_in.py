@@ -19,13 +19,19 @@ class StandIn(Model):
     source: Path
     #: Where to serve, if not where the real site does.
     listen: str | None
+    #: The same for the console. With `listen` alone there is none.
+    console: str | None = None
     #: For each device, the keys that lead to its simulator. None removes a key.
     devices: dict[str, dict[str, JsonValue]]
 
     def settings(self, table: Table) -> Table:
-        """Without the e-stop box: answering the real one could close its relay."""
-        table = {key: value for key, value in table.items() if key != "estop"}
-        return table | {"listen": {"grpc": self.listen}} if self.listen else table
+        """Without the e-stop box, since answering the real one could close its relay, and without
+        channels, since nobody should be woken for a simulation."""
+        table = {key: value for key, value in table.items() if key not in ("estop", "notify")}
+        listen = {"grpc": self.listen} if self.listen else table.get("listen", {})
+        if self.console and isinstance(listen, dict):
+            listen = listen | {"console": self.console}
+        return table | {"listen": listen}
 
     def device(self, name: str, table: Table) -> Table:
         """Raises `ValueError` rather than leave a device at its real address."""

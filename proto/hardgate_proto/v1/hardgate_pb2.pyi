@@ -1463,6 +1463,74 @@ class ResetResponse(_message.Message):
 Global___ResetResponse: _TypeAlias = ResetResponse  # noqa: Y015
 
 @_typing.final
+class ListBlockersRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBlockersRequest: _TypeAlias = ListBlockersRequest  # noqa: Y015
+
+@_typing.final
+class ListBlockersResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFUSALS_FIELD_NUMBER: _builtins.int
+    BLOCKERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Refusal]: ...
+    @_builtins.property
+    def blockers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Blocker]:
+        """The first thousand."""
+
+    def __init__(
+        self,
+        *,
+        refusals: _abc.Iterable[Global___Refusal] | None = ...,
+        blockers: _abc.Iterable[Global___Blocker] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "refusals", b"refusals"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBlockersResponse: _TypeAlias = ListBlockersResponse  # noqa: Y015
+
+@_typing.final
+class Blocker(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STOP_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    WHY_FIELD_NUMBER: _builtins.int
+    stop: _builtins.str
+    """`LatchedStop.id`, and one of its devices."""
+    device: _builtins.str
+    @_builtins.property
+    def why(self) -> Global___Refusal: ...
+    def __init__(
+        self,
+        *,
+        stop: _builtins.str = ...,
+        device: _builtins.str = ...,
+        why: Global___Refusal | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["why", b"why"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "stop", b"stop", "why", b"why"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Blocker: _TypeAlias = Blocker  # noqa: Y015
+
+@_typing.final
 class DeviceStatus(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1562,6 +1630,8 @@ class Status(_message.Message):
     TIME_FIELD_NUMBER: _builtins.int
     BUDGETS_FIELD_NUMBER: _builtins.int
     ESTOP_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
+    LEDGER_POSITION_FIELD_NUMBER: _builtins.int
     site: _builtins.str
     version: _builtins.str
     credential: _builtins.str
@@ -1570,6 +1640,8 @@ class Status(_message.Message):
     ledger_fault: _builtins.str
     """Empty while the ledger works."""
     simulated: _builtins.bool
+    ledger_position: _builtins.int
+    """The number of the last record that is on disk."""
     @_builtins.property
     def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Refusal]: ...
     @_builtins.property
@@ -1590,6 +1662,8 @@ class Status(_message.Message):
     def estop(self) -> Global___EstopStatus:
         """Unset on a site without an e-stop box."""
 
+    @_builtins.property
+    def health(self) -> _containers.RepeatedCompositeFieldContainer[Global___Health]: ...
     def __init__(
         self,
         *,
@@ -1606,14 +1680,125 @@ class Status(_message.Message):
         time: _timestamp_pb2.Timestamp | None = ...,
         budgets: _abc.Iterable[Global___BudgetStatus] | None = ...,
         estop: Global___EstopStatus | None = ...,
+        health: _abc.Iterable[Global___Health] | None = ...,
+        ledger_position: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["estop", b"estop", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alarms", b"alarms", "budgets", b"budgets", "credential", b"credential", "devices", b"devices", "estop", b"estop", "ledger_fault", b"ledger_fault", "refusals", b"refusals", "role", b"role", "simulated", b"simulated", "site", b"site", "stops", b"stops", "time", b"time", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alarms", b"alarms", "budgets", b"budgets", "credential", b"credential", "devices", b"devices", "estop", b"estop", "health", b"health", "ledger_fault", b"ledger_fault", "ledger_position", b"ledger_position", "refusals", b"refusals", "role", b"role", "simulated", b"simulated", "site", b"site", "stops", b"stops", "time", b"time", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
+
+@_typing.final
+class Health(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECK_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    check: _builtins.str
+    """Such as "links" or "ledger". docs/health.md lists them."""
+    level: _builtins.str
+    """"green", "amber" or "red". Treat any other as red."""
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        check: _builtins.str = ...,
+        level: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "level", b"level", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Health: _TypeAlias = Health  # noqa: Y015
+
+@_typing.final
+class TestNotificationsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TestNotificationsRequest: _TypeAlias = TestNotificationsRequest  # noqa: Y015
+
+@_typing.final
+class TestNotificationsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFUSALS_FIELD_NUMBER: _builtins.int
+    DELIVERIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Refusal]: ...
+    @_builtins.property
+    def deliveries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Delivery]:
+        """One for each channel."""
+
+    def __init__(
+        self,
+        *,
+        refusals: _abc.Iterable[Global___Refusal] | None = ...,
+        deliveries: _abc.Iterable[Global___Delivery] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deliveries", b"deliveries", "refusals", b"refusals"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TestNotificationsResponse: _TypeAlias = TestNotificationsResponse  # noqa: Y015
+
+@_typing.final
+class Delivery(_message.Message):
+    """One attempt to tell people something."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANNEL_FIELD_NUMBER: _builtins.int
+    DELIVERED_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    THROUGH_FIELD_NUMBER: _builtins.int
+    TEST_FIELD_NUMBER: _builtins.int
+    channel: _builtins.str
+    delivered: _builtins.bool
+    """Whether the channel's service took it. Nothing shows that a person has read it."""
+    detail: _builtins.str
+    """Why not."""
+    subject: _builtins.str
+    """Its title."""
+    through: _builtins.int
+    """If delivered: the channel has now been told all that it should be, up to this record."""
+    test: _builtins.bool
+    """Whether it answers a request for a test message."""
+    def __init__(
+        self,
+        *,
+        channel: _builtins.str = ...,
+        delivered: _builtins.bool = ...,
+        detail: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        through: _builtins.int = ...,
+        test: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "delivered", b"delivered", "detail", b"detail", "subject", b"subject", "test", b"test", "through", b"through"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Delivery: _TypeAlias = Delivery  # noqa: Y015
 
 @_typing.final
 class EstopStatus(_message.Message):

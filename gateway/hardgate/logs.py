@@ -1,0 +1,35 @@
+"""The daemons' own log: a line of JSON for each event, on stderr. The ledger is the evidence."""
+
+import json
+import re
+import sys
+from datetime import UTC, datetime
+from functools import cache
+from typing import Literal
+
+from hardgate.watchdog.outlet import Outlet
+
+Level = Literal["info", "warning", "error"]
+
+#: Someone may paste a token where a reason belongs.
+_TOKEN = re.compile(r"hg_[A-Za-z0-9_-]{16,}")
+MAX_TEXT = 1000
+
+
+def log(level: Level, event: str, **fields: str | float) -> None:
+    """Never waits: a line is dropped if stderr falls behind."""
+    line = {
+        "time": datetime.now(UTC).isoformat("T", "milliseconds"),
+        "level": level,
+        "event": event,
+    }
+    tidy = {
+        name: _TOKEN.sub("[token]", value)[:MAX_TEXT] if isinstance(value, str) else value
+        for name, value in fields.items()
+    }
+    _outlet().write(f"{json.dumps(line | tidy)}\n".encode())
+
+
+@cache
+def _outlet() -> Outlet:
+    return Outlet(sys.__stderr__)
