@@ -5,12 +5,13 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from functools import partial, wraps
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from hardgate.client import calls, supervising
 from hardgate.client.errors import Refused, Unreachable
 from hardgate.client.hold import Hold
 from hardgate.client.holding import Holds
+from hardgate.client.local import LocalChannel
 from hardgate.client.oversight import Event
 from hardgate.client.procedures import ProcedureRun, begin
 from hardgate.client.records import DeviceStatus, Reading, Receipt
@@ -18,6 +19,9 @@ from hardgate.client.running import OnProgress, follow, ignore
 from hardgate.client.session import Pause, Rpc, Session, Steps
 from hardgate.client.subscription import PAUSE, Subscription
 from hardgate.client.target import Target
+
+if TYPE_CHECKING:
+    from hardgate.client.channel import Channel
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,14 +33,31 @@ def connect(
     *,
     ca_file: str | Path | None = None,
     timeout: float | None = None,
+    site: str | Path | None = None,
 ) -> "Client":
     """A client of the gateway at `host:port`. It dials at its first call, and again when needed.
 
     The defaults come from HARDGATE_ADDRESS, HARDGATE_TOKEN and HARDGATE_CA. It uses TLS off
     loopback, and wherever there is a CA file. `timeout` is the seconds to wait for one reply:
     by default 10, and 80 for a command.
+
+    With `site`, a folder on this host, it goes straight to that site's interlock instead. That is
+    for the interlock's own user and root, and still needs a token.
     """
-    return Client(Target.find(address, token, ca_file), timeout)
+    if site is None:
+        return Client(Target.find(address, token, ca_file), timeout)
+    if address or ca_file:
+        raise ValueError("a site is reached with no gateway, so give it no address or CA file")
+    return Client(Target.at_site(site, token), timeout)
+
+
+def _channel_to(target: Target) -> "Channel | LocalChannel":
+    if target.site:
+        return LocalChannel(target.site, target.token)
+    # Imported here so that a call on the interlock's own sockets need not load gRPC.
+    from hardgate.client.channel import Channel
+
+    return Channel(target)
 
 
 def _carried(
@@ -53,11 +74,8 @@ class Client:
     """Threads may share one. Any method may raise `Unreachable`, and any but `stop`, `Refused`."""
 
     def __init__(self, target: Target, timeout: float | None) -> None:
-        # Imported here so that a stop on the interlock's own socket need not load gRPC.
-        from hardgate.client.channel import Channel
-
         self.target = target
-        self._channel = Channel(target)
+        self._channel = _channel_to(target)
         self._session = Session(timeout)
         self._holds = Holds(self._session)
 
@@ -72,6 +90,8 @@ class Client:
     receipt = _carried(calls.receipt)
     stop = _carried(calls.stop)
     reset = _carried(calls.reset)
+    blockers = _carried(Session.blockers)
+    test_notifications = _carried(Session.test_notifications)
     test_estop = _carried(calls.test_estop)
     child_token = _carried(calls.child_token)
     refill = _carried(calls.refill)

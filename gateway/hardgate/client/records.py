@@ -227,6 +227,32 @@ class EstopStatus(Record):
 
 
 @dataclass(frozen=True)
+class Health(Record):
+    check: str
+    #: "green", "amber" or "red". Treat any other as red.
+    level: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Blocker(Record):
+    #: `LatchedStop.id`, and one of its devices.
+    stop: str
+    device: str
+    why: Refusal
+
+
+@dataclass(frozen=True)
+class Delivery(Record):
+    channel: str
+    #: The channel's service took it. Nothing shows that a person has read it.
+    delivered: bool
+    #: Why not.
+    detail: str
+    subject: str
+
+
+@dataclass(frozen=True)
 class Status(Record):
     site: str
     version: str
@@ -241,3 +267,6 @@ class Status(Record):
     budgets: tuple[BudgetStatus, ...] = ()
     #: None on a site without an e-stop box.
     estop: EstopStatus | None = None
+    health: tuple[Health, ...] = ()
+    #: The number of the last record that is on disk.
+    ledger_position: int = 0

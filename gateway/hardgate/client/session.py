@@ -249,6 +249,16 @@ class Session:
             raise error
         return tuple(reply.cleared)
 
+    def blockers(self) -> Steps[tuple[records.Blocker, ...]]:
+        """What a reset would be refused for now. It changes nothing."""
+        reply = yield from self._granted("ListBlockers", pb.ListBlockersRequest)
+        return tuple(decode(records.Blocker, one) for one in reply.blockers)
+
+    def test_notifications(self) -> Steps[tuple[records.Delivery, ...]]:
+        """Sends a test message to every channel, as an operator. Look at each `delivered`."""
+        reply = yield from self._granted("TestNotifications", pb.TestNotificationsRequest, MAX_WAIT)
+        return tuple(decode(records.Delivery, one) for one in reply.deliveries)
+
     def test_estop(self, step: str) -> Steps[records.EstopStatus]:
         reply = yield from self._granted("TestEstop", lambda: pb.TestEstopRequest(step=step))
         return decode(records.EstopStatus, reply.estop)

@@ -17,6 +17,8 @@ class Target:
     token: str = field(repr=False)
     ca_file: Path | None
     tls: bool
+    #: If set, calls go straight to this site's interlock, and there is no address.
+    site: Path | None = None
 
     @classmethod
     def find(cls, address: str | None, token: str | None, ca_file: str | Path | None) -> Self:
@@ -28,6 +30,10 @@ class Target:
         ca_file = ca_file or os.environ.get("HARDGATE_CA")
         tls = bool(ca_file) or not _is_loopback(match[1].strip("[]"))
         return cls(address, find_token(token), Path(ca_file) if ca_file else None, tls)
+
+    @classmethod
+    def at_site(cls, site: str | Path, token: str | None) -> Self:
+        return cls("", find_token(token), None, tls=False, site=Path(site).absolute())
 
 
 def find_token(token: str | None) -> str:

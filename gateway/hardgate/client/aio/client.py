@@ -68,6 +68,8 @@ class Client:
     receipt = _carried(calls.receipt)
     stop = _carried(calls.stop)
     reset = _carried(calls.reset)
+    blockers = _carried(Session.blockers)
+    test_notifications = _carried(Session.test_notifications)
     test_estop = _carried(calls.test_estop)
     child_token = _carried(calls.child_token)
     refill = _carried(calls.refill)
