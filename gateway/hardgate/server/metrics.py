@@ -1,0 +1,261 @@
+"""GET /metrics, for Prometheus.
+
+Every label is the interlock's own word or a name from the site's files, so no agent can add
+series. Anyone who reaches the port may read it, a web page too by DNS rebinding: so it holds no
+reading's value, no credential's name and nobody's text.
+"""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import get_args
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from google.protobuf.message import Message
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from hardgate.server.connection import Unanswered, Undelivered
+from hardgate.server.lookout import Lookout, Reply
+from hardgate.site.settings import Settings
+from hardgate_envelopes.values import Outcome, Quality, SafeState, StopCause
+from hardgate_proto.v1 import hardgate_pb2 as pb
+from hardgate_proto.v1.interlock_pb2 import Measures
+
+#: Seconds for which one look at the interlock answers every scrape, and between two requests.
+FRESH, PACE = 0.5, 0.005
+#: The most points that a Read takes, and how many to ask for: it holds the lock that a stop needs.
+MAX_POINTS, BATCH = 1000, 250
+HEADERS = {
+    "Content-Type": "text/plain; version=0.0.4; charset=utf-8",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_LATENCIES = {
+    "command": "From a permitted command's arrival at the interlock to its reply.",
+    "stop": "From a stop's arrival at the interlock to the end of its safe steps, or 2 s.",
+}
+
+#: Values by their labels, of which a single one needs no tuple.
+Rows = Mapping[tuple[str, ...], float] | Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Sight:
+    status: pb.Status
+    measures: Measures
+    readings: list[pb.ReadResponse]
+    approvals: int
+
+
+def application(settings: Settings, lookout: Lookout) -> web.Application:
+    turn, page, stale_at = asyncio.Lock(), b"", -math.inf
+
+    @web.middleware
+    async def paced(request: web.Request, handler: Handler) -> web.StreamResponse:
+        """One at a time, so that a flood waits here and leaves the event loop to stops."""
+        async with turn:
+            await asyncio.sleep(PACE)
+            return await handler(request)
+
+    async def scrape(_: web.Request) -> web.Response:
+        nonlocal page, stale_at
+        if (clock := asyncio.get_running_loop().time)() >= stale_at:
+            registry = CollectorRegistry(auto_describe=False)
+            registry.register(Series(settings, await _look(lookout)))
+            page = await asyncio.to_thread(generate_latest, registry)
+            stale_at = clock() + FRESH
+        return web.Response(body=page, headers=HEADERS)
+
+    app = web.Application(middlewares=[paced])
+    app.router.add_get("/metrics", scrape)
+    return app
+
+
+async def _look(lookout: Lookout) -> Sight | None:
+    """All or nothing: a part that is missing would read as nothing being wrong with it."""
+    try:
+        readings = [
+            await lookout.ask("Read", pb.ReadRequest(points=names), pb.ReadResponse)
+            for names in await _batches(lookout)
+        ]
+        # A batch of devices that can only be written is refused for having no points.
+        if any(one.code != "bad_request" for reply in readings for one in reply.refusals):
+            return None
+        approvals = await _granted(lookout, "ListApprovals", None, pb.ListApprovalsResponse)
+        status = await _granted(lookout, "GetStatus", None, pb.Status)
+        measures = await lookout.ask("Measure", None, Measures)
+    except (Undelivered, Unanswered):
+        return None
+    return Sight(status, measures, readings, len(approvals.approvals))
+
+
+async def _granted(lookout: Lookout, method: str, body: Message | None, kind: type[Reply]) -> Reply:
+    if getattr(reply := await lookout.ask(method, body, kind), "refusals", ()):
+        raise Unanswered(f"the interlock refused {method}")
+    return reply
+
+
+async def _batches(lookout: Lookout) -> list[list[str]]:
+    """A device's name stands for its readable points, unless it has too many for one Read."""
+    batches, room = list[list[str]](), 0
+    for device in (await _granted(lookout, "ListDevices", None, pb.ListDevicesResponse)).devices:
+        if (size := len(device.points)) > MAX_POINTS:
+            request = pb.DescribeDeviceRequest(device=device.name)
+            reply = await _granted(lookout, "DescribeDevice", request, pb.DescribeDeviceResponse)
+            names = [point.name for point in reply.device.points if point.readable]
+            batches += (names[first : first + BATCH] for first in range(0, len(names), BATCH))
+            room = 0
+        elif size:
+            if size > room:
+                batches.append([])
+                room = BATCH
+            batches[-1].append(device.name)
+            room -= size
+    return batches
+
+
+@dataclass(frozen=True, eq=False)
+class Series(Collector):
+    settings: Settings
+    sight: Sight | None
+
+    def collect(self) -> Iterator[Metric]:
+        yield self._single("interlock_up", "1 if the interlock answered.", self.sight is not None)
+        if sight := self.sight:
+            yield self._single(
+                "pending_approvals", "Commands that wait, up to 100.", sight.approvals
+            )
+            yield from self._site(sight.status)
+            yield from self._devices(sight.status.devices)
+            yield from self._readings(one for reply in sight.readings for one in reply.readings)
+            yield from self._budgets(sight.status.budgets)
+            yield from self._counts(sight.measures)
+            yield from self._measures(sight.measures)
+            if sight.status.HasField("estop"):
+                yield from self._estop(sight.status.estop)
+
+    def _site(self, status: pb.Status) -> Iterator[Metric]:
+        yield self._gauge("build_info", "The interlock's version.", "version", {status.version: 1})
+        yield self._single("simulated", "1 if the devices are simulators.", status.simulated)
+        levels = {one.check: {"green": 0, "amber": 1}.get(one.level, 2) for one in status.health}
+        yield self._gauge("health", "0 is green, 1 amber and 2 red.", "check", levels)
+        stops = dict.fromkeys(get_args(StopCause), 0) | Counter(s.cause for s in status.stops)
+        yield self._gauge("stops_latched", "Stops that wait for a reset.", "cause", stops)
+        failing = {one.rule: 1 for one in status.alarms}
+        yield self._gauge("alarm", "1 for each rule that fails now.", "rule", failing)
+        yield self._single("ledger_up", "1 while the ledger works.", not status.ledger_fault)
+        yield self._single("ledger_position", "The last record on disk.", status.ledger_position)
+
+    def _devices(self, devices: Iterable[pb.DeviceStatus]) -> Iterator[Metric]:
+        named = {one.name: one for one in devices}.items()
+        up = {name: one.reachable for name, one in named}
+        yield self._gauge("device_up", "1 while the device answers.", "device", up)
+        latched = {name: one.latched for name, one in named}
+        yield self._gauge("device_latched", "1 while a stop holds the device.", "device", latched)
+        states = {
+            (name, state): one.safe_state == pb.SafeState.Value(f"SAFE_STATE_{state.upper()}")
+            for name, one in named
+            for state in get_args(SafeState)
+        }
+        yield self._gauge("safe_state", "1 for the device's present state.", "device state", states)
+        leased = {name: one.HasField("lease") for name, one in named}
+        yield self._gauge("device_leased", "1 while someone holds the device.", "device", leased)
+        left = {name: one.lease.lapses_in_seconds for name, one in named}
+        yield self._gauge("lease_remaining_seconds", "Until it lapses, or 0.", "device", left)
+
+    def _readings(self, readings: Iterable[pb.Reading]) -> Iterator[Metric]:
+        ages, counts = dict[str, float](), dict[tuple[str, ...], float]()
+        qualities = {pb.Quality.Value(f"QUALITY_{q.upper()}"): q for q in get_args(Quality)}
+        for one in readings:
+            if ((device := one.point.partition(".")[0]), "good") not in counts:
+                counts |= {(device, quality): 0 for quality in qualities.values()}
+            counts[device, qualities.get(one.quality, "bad")] += 1
+            age = one.age_seconds if one.HasField("age_seconds") else math.inf
+            ages[device] = max(age, ages.get(device, 0))
+        yield self._gauge("readings", "How many points have it.", "device quality", counts)
+        yield self._gauge("reading_age_seconds", "Of the device's oldest reading.", "device", ages)
+
+    def _budgets(self, budgets: Iterable[pb.BudgetStatus]) -> Iterator[Metric]:
+        # Agents choose the keys, so the most spent one stands for its budget.
+        most = {one.name: one for one in sorted(budgets, key=lambda one: one.spent)}.values()
+        spent: Rows = {(one.name, one.unit): one.spent for one in most}
+        yield self._gauge("budget_spent", "Of its most spent key.", "budget unit", spent)
+        limits: Rows = {(one.name, one.unit): one.max for one in most}
+        yield self._gauge("budget_max", "What may be spent.", "budget unit", limits)
+
+    def _estop(self, box: pb.EstopStatus) -> Iterator[Metric]:
+        yield self._single("estop_up", "1 while the e-stop box is heard.", not box.fault)
+        if not box.fault:
+            yield self._single("estop_live", "1 while its relay passes power.", box.live)
+        yield self._single("estop_proof_due", "1 if a proof test is due.", box.proof_due)
+        ended = box.last_proof.time.seconds
+        yield self._single("estop_proof_timestamp_seconds", "Of the last proof test, or 0.", ended)
+
+    def _counts(self, measures: Measures) -> Iterator[Metric]:
+        """Prometheus sees no increase in a series that begins at 1, so all that can begin at 0."""
+
+        def counted(name: str, zeros: Iterable[tuple[str, ...]], part: slice = slice(None)) -> Rows:
+            rows = dict.fromkeys(zeros, 0)
+            for one in measures.counts:
+                if one.name == name:
+                    labels = tuple(one.labels)[part]
+                    rows[labels] = rows.get(labels, 0) + one.count
+            return rows
+
+        rows = counted("decisions", [("permitted", ""), ("pending", "")])
+        yield self._counter("decisions", "Decisions on commands.", "decision code", rows)
+        rows = counted("outcomes", [(one,) for one in get_args(Outcome) if one != "running"])
+        yield self._counter("outcomes", "How permitted commands ended.", "outcome", rows)
+        rows = counted("stops", [(cause,) for cause in get_args(StopCause)])
+        yield self._counter("stops", "Stops, by cause.", "cause", rows)
+        rows = counted("trips", [("latch",), ("safe",), ("alarm",)], slice(1, 2))
+        yield self._counter("trips", "Trips, by what they did.", "action", rows)
+        rows = counted("trips", [], slice(1))
+        yield self._counter("rule_trips", "The same trips, by rule.", "rule", rows)
+        attempts = [(c, result) for c in self.settings.notify for result in ("delivered", "failed")]
+        rows = counted("notifications", attempts)
+        yield self._counter("notifications", "Attempts to notify.", "channel result", rows)
+
+    def _measures(self, measures: Measures) -> Iterator[Metric]:
+        lag = measures.loop_lag_seconds
+        yield self._single("loop_lag_seconds", "The monitors' worst delay in the last 10 s.", lag)
+        if measures.HasField("disk_free_bytes"):
+            yield self._single("disk_free_bytes", "On the ledger's disk.", measures.disk_free_bytes)
+        for one in measures.spreads:
+            if text := _LATENCIES.get(one.name):
+                name = f"hardgate_{one.name}_duration_seconds"
+                family = HistogramMetricFamily(name, text, labels=["site"])
+                edges = [*map(str, one.upper_seconds), "+Inf"]
+                buckets = list(zip(edges, accumulate(one.counts), strict=True))
+                family.add_metric([self.settings.name], buckets, one.sum_seconds)
+                yield family
+
+    def _single(self, name: str, text: str, value: float) -> Metric:
+        return self._gauge(name, text, "", {(): value})
+
+    def _gauge(self, name: str, text: str, labels: str, rows: Rows) -> Metric:
+        return self._family(GaugeMetricFamily, name, text, labels, rows)
+
+    def _counter(self, name: str, text: str, labels: str, rows: Rows) -> Metric:
+        return self._family(CounterMetricFamily, name, text, labels, rows)
+
+    def _family(
+        self,
+        kind: type[GaugeMetricFamily | CounterMetricFamily],
+        name: str,
+        text: str,
+        labels: str,
+        rows: Rows,
+    ) -> Metric:
+        family = kind(f"hardgate_{name}", text, labels=["site", *labels.split()])
+        for key, value in rows.items():
+            family.add_metric(
+                [self.settings.name, *([key] if isinstance(key, str) else key)], value
+            )
+        return family
