@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,17 +17,23 @@ from tests.harness.waiting import free_port, until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 HARDGATE = [sys.executable, "-m", "hardgate"]
+_FIXED_PORTS = re.compile(r'^(console = "127.0.0.1:7441"|metrics = "127.0.0.1:7442").*\n', re.M)
+
+
+def moved(text, address):
+    """A site's file with gRPC at `address`, and without the examples' console and metrics."""
+    return _FIXED_PORTS.sub("", text).replace("127.0.0.1:7440", address)
 
 
 class RunningSite:
-    """`hardgate run` on a folder. `files` maps names to text, in which 127.0.0.1:7440 is moved."""
+    """`hardgate run` on a folder. `files` maps names to text, which is `moved`."""
 
     def __init__(self, folder, files):
         self.folder = Path(folder)
         self.address = f"127.0.0.1:{free_port()}"
         self.folder.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
-            (self.folder / name).write_text(text.replace("127.0.0.1:7440", self.address))
+            (self.folder / name).write_text(moved(text, self.address))
         self.process = None
         self._clients = ExitStack()
         self.operator = self.client("olga", "operator")
