@@ -55,6 +55,7 @@ COMMANDS = {
     "stop": ("stop", "latch a stop and make devices safe"),
     "reset": ("reset", "clear stops, as an operator"),
     "estop": ("estop", "walk through the e-stop box's proof test, as an operator"),
+    "notify": ("notify", "send a test message to every channel, as an operator"),
     "reload": ("envelope", "put a changed envelope.toml in force, as an operator"),
     "refill": ("envelope", "give a spent budget back, as an operator"),
 }
