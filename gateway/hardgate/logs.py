@@ -30,6 +30,12 @@ def log(level: Level, event: str, **fields: str | float) -> None:
     _outlet().write(f"{json.dumps(line | tidy)}\n".encode())
 
 
+def drain() -> None:
+    """Before the process ends: gives the last lines a second to get out."""
+    _outlet().close()
+    _outlet.cache_clear()
+
+
 @cache
 def _outlet() -> Outlet:
     return Outlet(sys.__stderr__)

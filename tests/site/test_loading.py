@@ -222,6 +222,8 @@ def test_the_gateway_reads_its_settings_without_any_driver(folder, edit):
     edit(SITE, '"modbus"', '"nonsense"')
     script = (
         "import pathlib, sys, hardgate.cli.processes, hardgate.site.settings as settings\n"
-        "print(settings.load_settings(pathlib.Path()).max_rate, 'hardgate_drivers' in sys.modules)"
+        "print(settings.load_settings(pathlib.Path()).max_rate)\n"
+        "print(*(name for name in sys.modules if name.startswith('hardgate_drivers.')))"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=folder) == b"1000 False\n"
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=folder)
+    assert printed == b"1000\nhardgate_drivers.files\n"  # paths and secrets

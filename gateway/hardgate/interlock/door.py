@@ -7,15 +7,26 @@ from contextlib import contextmanager
 
 from hardgate.interlock.engine import Engine
 from hardgate.site.credentials import Credentials
-from hardgate_envelopes.authority.credentials import ANONYMOUS, Credential, root_of
+from hardgate_envelopes.authority.credentials import ANONYMOUS, LOOKOUT, Credential, root_of
 from hardgate_envelopes.values import Now, Refusal
+from hardgate_proto.v1.interlock_pb2 import Question
 
 MAX_AT_ONCE = 48
+#: What the gateway may ask for itself.
+LOOKING = {"ListDevices", "DescribeDevice", "Read", "GetStatus", "WatchEvents"}
+LOOKING |= {"ListApprovals", "ListRuns", "ListBlockers"}
+_LOCAL_ONLY = Refusal(
+    "local_only",
+    "this site hears operators on the interlock's own socket, and not through the gateway",
+    allowed="on the site's host, with --site",
+    next="Ask there. The gateway has now seen this token, so consider revoking it.",
+)
 
 
 class Door:
-    def __init__(self, engine: Engine, credentials: Credentials) -> None:
-        self._engine, self._core = engine, engine.core
+    def __init__(self, engine: Engine, credentials: Credentials, *, confined: bool) -> None:
+        """If they are `confined`, operators are heard on the local socket alone."""
+        self._engine, self._core, self._confined = engine, engine.core, confined
         self._credentials = credentials
         self._refreshing = threading.Lock()
         self._inside = Counter[str]()
@@ -34,11 +45,17 @@ class Door:
         return credential.name if credential and valid else ANONYMOUS
 
     @contextmanager
-    def admit(self, token: str, method: str, cost: float) -> Iterator[Credential | Refusal]:
+    def admit(
+        self, question: Question, cost: float, *, local: bool
+    ) -> Iterator[Credential | Refusal]:
         self.refresh()
-        credential = self._credentials.find(token)
+        method = question.method
+        looks = question.own and method in LOOKING
+        credential = LOOKOUT if looks else self._credentials.find(question.token)
         with self._engine as now:
             refusal = self._core.admit(now, credential, cost)
+            if credential and credential.role == "operator" and self._confined and not local:
+                refusal = refusal or _LOCAL_ONLY
             if (
                 credential
                 and not refusal

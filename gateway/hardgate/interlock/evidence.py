@@ -1,27 +1,34 @@
 """Joins the core to the ledger and the flight recorder."""
 
+from collections import deque
 from importlib.metadata import version
 
+from hardgate.interlock.measures import Measures
 from hardgate.interlock.plant import Plant
 from hardgate.ledger.recorder import Recorder
 from hardgate.ledger.writer import Ledger
+from hardgate.logs import log
 from hardgate.site.loading import Site
-from hardgate_envelopes.facts import Configured, Fact, Started, Stopped, Tripped
+from hardgate_envelopes.facts import Configured, Fact, MadeSafe, Started, Stopped, Tripped
 from hardgate_envelopes.values import Now, Reading
 
 VERSION = version("hardgate")
 
 
 class Evidence:
-    def __init__(self, site: Site, plant: Plant) -> None:
+    def __init__(self, site: Site, plant: Plant, measures: Measures) -> None:
+        self.measures = measures
+        self._notable = deque[Fact](maxlen=1000)
         self._engine, self._journal = plant.engine, plant.core.journal
         self._points = [
             [f"{name}.{short}" for short, point in device.points.items() if point.readable]
             for name, device in site.devices.items()
         ]
         self.ledger = Ledger(site.folder)
+        #: The last record from before this start.
+        self.start = self.ledger.written()
         earlier = list(self.ledger.recover())
-        self._recorder = Recorder(site.folder)
+        self.recorder = Recorder(site.folder)
         with self._engine as now:
             early = self._engine.early
             plant.core.recall(
@@ -31,6 +38,7 @@ class Evidence:
             self.ledger.append(early[0][0], [Started(name, VERSION, plant.boot)])
             for then, facts in early:
                 self.ledger.append(then, facts)
+                self._note(then, facts)
             if self._journal.memory.configuration != site.digest:
                 self._journal.record(now.boot, Configured(site.digest, site.files))
             self._engine.scribe = self._scribe
@@ -42,19 +50,38 @@ class Evidence:
             with self._engine as now:
                 readings += self._engine.core.state.readings.show(points, now.boot)
         if readings:
-            self._recorder.record(now.wall, readings)
+            self.recorder.record(now.wall, readings)
+
+    def log(self) -> None:
+        """What a person would look for in the system's journal. The ledger has the rest."""
+        while self._notable:
+            match fact := self._notable.popleft():
+                case Stopped(stop=one):
+                    log("warning", "stop", id=one.id, cause=one.cause, by=one.by, reason=one.reason)
+                case Tripped():
+                    log("warning", "trip", rule=fact.rule, action=fact.action, detail=fact.detail)
+                case MadeSafe():
+                    log("error", "not_safe", device=fact.device, detail=fact.detail)
 
     def close(self) -> None:
         with self._engine as now:
             self._journal.record_counts(now.boot, at_once=True)
         self.ledger.close()
-        self._recorder.close()
+        self.recorder.close()
+        self.log()
 
     def _scribe(self, now: Now, facts: list[Fact]) -> None:
         if self.ledger.wants_snapshot():
             facts.append(self._journal.memory.snapshot(now.boot))
         self.ledger.append(now, facts)
+        self._note(now, facts)
+
+    def _note(self, now: Now, facts: list[Fact]) -> None:
         for fact in facts:
+            self.measures.recorded(fact)
             routine = isinstance(fact, Stopped) and fact.stop.cause in ("startup", "shutdown")
             if isinstance(fact, Tripped | Stopped) and not routine:
-                self._recorder.keep(now.wall)
+                self.recorder.keep(now.wall)
+                self._notable.append(fact)
+            elif isinstance(fact, MadeSafe) and fact.state == "unconfirmed":
+                self._notable.append(fact)

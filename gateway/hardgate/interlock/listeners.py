@@ -1,4 +1,4 @@
-"""The two unix sockets: one for calls, and one for stops alone. Each connection has a thread."""
+"""The unix sockets: the gateway's, the operators', and one for stops. A connection has a thread."""
 
 import select
 import socket
@@ -6,19 +6,23 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from google.protobuf.message import DecodeError, Message
 
 from hardgate.interlock import messages
+from hardgate.interlock.clock import boot_time
 from hardgate.interlock.door import Door
-from hardgate.interlock.plant import Plant
-from hardgate.interlock.service import SAFE_WAIT, Reply, Service
+from hardgate.interlock.measures import Measures
+from hardgate.interlock.plant import SAFE_WAIT, Plant
+from hardgate.interlock.service import Reply, Service
+from hardgate.interlock.standing import Standing
 from hardgate_proto import sockets
 from hardgate_proto.v1 import hardgate_pb2 as pb
-from hardgate_proto.v1.interlock_pb2 import Answer, Question
+from hardgate_proto.v1.interlock_pb2 import Answer, Question, Report
 
-MAX_CALLERS, MAX_STOPPERS = 256, 64
+MAX_CALLERS, MAX_STOPPERS, MAX_LOCAL = 256, 64, 32
 WATCH_PERIOD = 0.05
 #: Seconds for which a subscriber to events may leave a reply untaken.
 SEND_DEADLINE = 5.0
@@ -27,7 +31,9 @@ Converse = Callable[[socket.socket, bytes], None]
 
 
 class Listener:
-    def __init__(self, path: Path, converse: Converse, most: int, *, make_room: bool) -> None:
+    def __init__(
+        self, path: Path, converse: Converse, most: int, *, make_room: bool, mode: int = 0o660
+    ) -> None:
         """When it is full, a newcomer is turned away, or with `make_room` the oldest one is."""
         self._converse, self._most, self._make_room = converse, most, make_room
         self._open: dict[socket.socket, None] = {}
@@ -35,7 +41,7 @@ class Listener:
         path.unlink(missing_ok=True)  # the site's lock is ours, so it is a dead process's
         with sockets.short_address(path) as address:
             self._socket.bind(address)
-        path.chmod(0o660)
+        path.chmod(mode)  # nobody can connect before `listen`
         self._socket.listen(most)
         threading.Thread(target=self._accept, name=path.stem, daemon=True).start()
 
@@ -63,7 +69,7 @@ class Listener:
         self._open.pop(connection, None)
 
 
-def listen_for_stops(site: Path, plant: Plant, door: Door) -> Listener:
+def listen_for_stops(site: Path, plant: Plant, door: Door, measures: Measures) -> Listener:
     may_wait = threading.Semaphore(MAX_STOPPERS // 2)
 
     def converse(connection: socket.socket, frame: bytes) -> None:
@@ -73,12 +79,13 @@ def listen_for_stops(site: Path, plant: Plant, door: Door) -> Listener:
             request.ParseFromString(question.body)
         except DecodeError:  # whatever comes to this socket is a stop
             request = pb.StopRequest(reason="(a garbled request)")
-        with plant.engine as now:
-            by = door.name(now, question.token)
-            stop = plant.core.stop(now, by, request.reason, request.devices)
+        with plant.engine as began:
+            by = door.name(began, question.token)
+            stop = plant.core.stop(began, by, request.reason, request.devices)
         if may_wait.acquire(blocking=False):
             plant.until_safe(stop.devices, SAFE_WAIT)
             may_wait.release()
+            measures.took("stop", boot_time() - began.boot)
         with plant.engine as now:
             devices = [messages.device_status(plant.core.state, name, now) for name in stop.devices]
         reply = pb.StopResponse(
@@ -89,16 +96,20 @@ def listen_for_stops(site: Path, plant: Plant, door: Door) -> Listener:
     return Listener(sockets.stop_socket(site), converse, MAX_STOPPERS, make_room=True)
 
 
-def listen_for_calls(site: Path, plant: Plant, service: Service) -> Listener:
-    def converse(connection: socket.socket, frame: bytes) -> None:
+def listen_for_calls(site: Path, plant: Plant, service: Service, standing: Standing) -> None:
+    def converse(connection: socket.socket, frame: bytes, *, local: bool = False) -> None:
         try:
             question = Question.FromString(frame)
+            report = Report.FromString(question.body) if question.method == "Report" else None
         except DecodeError:
             raise ConnectionError("not a question") from None
         if question.method in service.handlers:
-            asked = question.method, question.token, question.body
             send = _send_events if question.method == "WatchEvents" else _send
-            return service.answer(*asked, lambda reply: send(connection, reply))
+            return service.answer(question, partial(send, connection), local=local)
+        if report is not None:
+            return _send(connection, standing.report(report))
+        if question.method == "Measure":
+            return _send(connection, standing.measure())
         if question.method == "Attach":
             with suppress(OSError):
                 connection.sendall(sockets.frame(Answer().SerializeToString()))
@@ -107,7 +118,9 @@ def listen_for_calls(site: Path, plant: Plant, service: Service) -> Listener:
                 plant.core.gateway_lost(now)
         raise ConnectionError("nothing more to say")
 
-    return Listener(sockets.call_socket(site), converse, MAX_CALLERS, make_room=False)
+    locally = partial(converse, local=True)
+    Listener(sockets.operator_socket(site), locally, MAX_LOCAL, make_room=False, mode=0o600)
+    Listener(sockets.call_socket(site), converse, MAX_CALLERS, make_room=False)
 
 
 def _send_events(connection: socket.socket, reply: Reply) -> None:

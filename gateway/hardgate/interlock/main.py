@@ -56,31 +56,42 @@ def _attend(site: Site, plant: Plant, held: ExitStack, ending: list[int]) -> Non
     from hardgate.interlock.door import Door
     from hardgate.interlock.events import Events
     from hardgate.interlock.evidence import Evidence
+    from hardgate.interlock.health import Health
     from hardgate.interlock.listeners import listen_for_calls, listen_for_stops
+    from hardgate.interlock.measures import Measures
+    from hardgate.interlock.reports import Reports
     from hardgate.interlock.service import Service
+    from hardgate.interlock.standing import Standing
+    from hardgate.logs import drain, log
     from hardgate.site.borrowing import Borrowing
     from hardgate.site.credentials import Credentials
 
     prepare(site.folder)
     tokens = Borrowing(site.folder, site.source) if site.simulated else Credentials(site.folder)
-    door = Door(plant.engine, tokens)
-    listen_for_stops(site.folder, plant, door)
+    door = Door(plant.engine, tokens, confined=site.settings.operators == "local")
+    listen_for_stops(site.folder, plant, door, measures := Measures())
     plant.until_safe(list(site.devices), SAFE_FIRST)
     accept(site)
-    evidence = Evidence(site, plant)
+    evidence = Evidence(site, plant, measures)
+    held.callback(drain)
     held.callback(evidence.close)
     evidence.ledger.flush()
     commanding = Commanding(plant, evidence.ledger)
     authority = Authority(site, plant, door, commanding)
     events = Events(plant, evidence.ledger)
-    service = Service(site.settings.name, plant, door, commanding, authority, events)
-    listen_for_calls(site.folder, plant, service)
+    name, health = site.settings.name, Health(lambda: authority.site, plant, evidence)
+    standing = Standing(name, plant, evidence, health, Reports(site, plant, evidence.start))
+    service = Service(name, plant, door, commanding, authority, events, standing)
+    listen_for_calls(site.folder, plant, service, standing)
     gc.collect()
     gc.freeze()  # a full collection of all that was loaded would stall a stop for tens of ms
     notify.ready(f"guarding {len(site.devices)} devices")
+    log("info", "interlock_ready", site=name, boot=plant.boot, devices=len(site.devices))
     while not ending:
         door.refresh()
         evidence.record_readings()
+        evidence.log()
+        health.look_at_files(time.monotonic())
         time.sleep(HOUSEKEEPING)
 
 

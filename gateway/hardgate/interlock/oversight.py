@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from hardgate.interlock import messages
 from hardgate.interlock.commanding import Commanding
-from hardgate.interlock.plant import Plant
+from hardgate.interlock.plant import SAFE_WAIT, Plant
 from hardgate_envelopes.authority.credentials import Credential, root_of
 from hardgate_envelopes.executions import Execution
 from hardgate_envelopes.facts import Run
@@ -18,8 +18,6 @@ from hardgate_envelopes.values import Receipt, Refusal
 from hardgate_proto.sockets import MAX_ANSWER
 from hardgate_proto.v1 import hardgate_pb2 as pb
 
-#: Seconds to wait for safe steps, so that the reply can say how they ended.
-SAFE_WAIT = 2.0
 #: The most runs, and the most requests, in one reply.
 MAX_LISTED = 100
 #: Bytes for them, which leaves room for their framing.

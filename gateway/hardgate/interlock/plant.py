@@ -9,6 +9,7 @@ from hardgate import notify
 from hardgate.interlock import clock
 from hardgate.interlock.bus import Bus
 from hardgate.interlock.engine import Engine
+from hardgate.interlock.lag import Lag
 from hardgate.interlock.line import Line
 from hardgate.site.loading import Site
 from hardgate_drivers.contract import Link
@@ -16,6 +17,8 @@ from hardgate_envelopes.core import Core
 from hardgate_envelopes.facts import MadeSafe
 
 TICK, FEED = 0.05, 0.1
+#: Seconds to wait for safe steps, so that a reply can say how they ended.
+SAFE_WAIT = 2.0
 
 
 class Plant:
@@ -24,6 +27,7 @@ class Plant:
         self.simulated = site.simulated
         self.core = Core(site.rules, self.boot, clock.now(), site.settings.max_rate)
         self.engine = Engine(self.core)
+        self.lag = Lag(clock.boot_time())
         #: Says what is wrong with the ledger, without waiting.
         self.ledger_fault: Callable[[], str] = lambda: ""
         self._buses = [Bus(link, self.engine) for link in links]
@@ -32,7 +36,7 @@ class Plant:
         }
         self.engine.buses = {name: bus.turns for name, bus in self.bus_of.items()}
         estop = site.rules.estop
-        self._line = Line(estop.address, self.engine, self._advancing) if estop else None
+        self._line = Line(estop.address, self.engine, self.advancing) if estop else None
         self._closing = threading.Event()
 
     def start(self) -> None:
@@ -70,7 +74,7 @@ class Plant:
         for bus in self._buses:
             bus.close()
 
-    def _advancing(self, now: float) -> bool:
+    def advancing(self, now: float) -> bool:
         return all(bus.advancing(now) for bus in self._buses)
 
     def _keep_time(self) -> None:
@@ -79,7 +83,8 @@ class Plant:
             with self.engine as now:
                 self.core.ledger(now, self.ledger_fault())
                 due = self.core.tick(now)
-            if now.boot >= fed + FEED and self._advancing(now.boot):
+                self.lag.ticked(now.boot, min(TICK, due - now.boot))
+            if now.boot >= fed + FEED and self.advancing(now.boot):
                 notify.alive()
                 fed = now.boot
             pause = max(0.0, min(TICK, due - clock.boot_time()))

@@ -8,14 +8,15 @@ from google.protobuf.message_factory import GetMessageClass
 
 from hardgate.interlock import messages
 from hardgate.interlock.authority import Authority
+from hardgate.interlock.clock import boot_time
 from hardgate.interlock.commanding import Commanding
 from hardgate.interlock.door import Door
 from hardgate.interlock.events import Events
-from hardgate.interlock.evidence import VERSION
 from hardgate.interlock.oversight import Oversight
-from hardgate.interlock.plant import Plant
+from hardgate.interlock.plant import SAFE_WAIT, Plant
 from hardgate.interlock.procedures import Procedures
 from hardgate.interlock.rehearsing import Rehearsing
+from hardgate.interlock.standing import Standing
 from hardgate_envelopes.authority.credentials import Credential
 from hardgate_envelopes.authority.leases import Lease
 from hardgate_envelopes.authority.leasing import unknown_device
@@ -24,14 +25,15 @@ from hardgate_envelopes.commands import cancelling, turned_away
 from hardgate_envelopes.schema import UnknownNameError
 from hardgate_envelopes.values import Command, Now, Receipt, Refusal
 from hardgate_proto.v1 import hardgate_pb2 as pb
+from hardgate_proto.v1.interlock_pb2 import Question
 
 MAX_POINTS, MAX_NAMED = 1000, 1000
-#: Seconds to wait for safe steps, so that the reply can say how they ended.
-SAFE_WAIT, RELEASE_WAIT, RECEIPT_WAIT = 2.0, 5.0, 30.0
+#: Seconds.
+RELEASE_WAIT, RECEIPT_WAIT = 5.0, 30.0
 #: What a call counts as against `max_rate`. Whatever keeps a device safe is free.
 _COSTS = {"Heartbeat": 0, "ReleaseLease": 0, "DescribeDevice": 5, "IssueChildToken": 50}
 _COSTS |= {"BeginProcedure": 200, "SubmitProcedure": 200, "ListProcedures": 20}
-_COSTS |= {"RehearseProcedure": 200, "WatchEvents": 5}
+_COSTS |= {"RehearseProcedure": 200, "WatchEvents": 5, "ListBlockers": 20, "TestNotifications": 200}
 _COSTS |= {"Attend": 0, "ListRuns": 20, "ListApprovals": 20, "DeclareRun": 50, "FinishRun": 50}
 _METHODS = pb.DESCRIPTOR.services_by_name["Gateway"].methods_by_name
 _GARBLED = Refusal(
@@ -54,9 +56,11 @@ class Service:
         commanding: Commanding,
         authority: Authority,
         events: Events,
+        standing: Standing,
     ) -> None:
         self._site, self._plant, self._door, self._commanding = site, plant, door, commanding
         self._engine, self._core, self._state = plant.engine, plant.core, plant.core.state
+        self._measures = standing.measures
         procedures = Procedures(plant, commanding)
         rehearsing = Rehearsing(lambda: authority.site, plant, commanding, procedures)
         oversight = Oversight(plant, commanding)
@@ -73,7 +77,9 @@ class Service:
             "Heartbeat": self._heartbeat,
             "ReleaseLease": self._release,
             "Reset": self._reset,
-            "GetStatus": self._status,
+            "ListBlockers": standing.blockers,
+            "GetStatus": standing.status,
+            "TestNotifications": standing.reports.test,
             "TestEstop": self._test_estop,
             "BeginProcedure": procedures.begin,
             "AdvanceProcedure": procedures.advance,
@@ -95,11 +101,12 @@ class Service:
             "Reload": authority.reload,
         }
 
-    def answer(self, method: str, token: str, body: bytes, send: Callable[[Reply], None]) -> None:
+    def answer(self, question: Question, send: Callable[[Reply], None], *, local: bool) -> None:
+        method, began = question.method, boot_time()
         request = GetMessageClass(_METHODS[method].input_type)()
-        with self._door.admit(token, method, _COSTS.get(method, 1)) as who:
+        with self._door.admit(question, _COSTS.get(method, 1), local=local) as who:
             try:
-                request.ParseFromString(body)
+                request.ParseFromString(question.body)
             except DecodeError:
                 reply: Reply | Refusal = _GARBLED
             else:
@@ -111,6 +118,8 @@ class Service:
                 reply = _refused(method, request, reply, now)
             if self._plant.simulated:
                 _mark_simulated(reply)
+            if isinstance(reply, pb.Receipt):
+                self._measures.answered(reply, boot_time() - began)
             send(reply)
 
     def _list_devices(self, who: Credential, request: pb.ListDevicesRequest) -> Reply:
@@ -251,27 +260,6 @@ class Service:
             status = messages.estop(self._state, now)
         self._commanding.flush()
         return refusal or pb.TestEstopResponse(estop=status)
-
-    def _status(self, who: Credential, request: pb.GetStatusRequest) -> Reply:
-        state = self._state
-        with self._engine as now:
-            return pb.Status(
-                site=self._site,
-                version=VERSION,
-                credential=who.name,
-                role=who.role,
-                stops=map(messages.stop, state.latch.stops),
-                devices=[
-                    messages.device_status(state, d, now) for d in state.rules.catalog.devices
-                ],
-                alarms=[
-                    pb.Alarm(rule=one.rule, detail=one.detail) for one in state.failing.values()
-                ],
-                ledger_fault=state.ledger_fault,
-                budgets=messages.budgets(state, now),
-                estop=messages.estop(state, now),
-                time=messages.timestamp(now.wall),
-            )
 
 
 def _mark_simulated(reply: Reply) -> None:

@@ -68,6 +68,8 @@ class Ledger:
         self.feed = Feed(folder)
         # Two locks, so that writing an outcome never waits for another command's flush.
         self._writing, self._syncing, self._tending = _Turn(), _Turn(), _Turn()
+        #: On its disk, at the last look.
+        self.free_bytes: int | None = None
         self._synced = self._synced_seq = 0
         self._ended = self._failure = self._trouble = ""
         self._signed_at = time.monotonic()
@@ -87,6 +89,10 @@ class Ledger:
             self._backlog.add(now, facts)
             if not self._news.is_set():
                 self._news.set()
+
+    def written(self) -> int:
+        """The number of the last record."""
+        return self._chain.head.seq
 
     def wants_snapshot(self) -> bool:
         return not self._backlog.snapshots and self._chain.full()
@@ -198,7 +204,7 @@ class Ledger:
         try:
             self._attempt(self._keep_house)
             with self._tending:
-                free = shutil.disk_usage(self._chain.folder).free
+                self.free_bytes = free = shutil.disk_usage(self._chain.folder).free
                 if done := self._chain.index_finished():
                     with self._writing:
                         self._chain.forget(done)

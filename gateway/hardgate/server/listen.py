@@ -8,6 +8,8 @@ from pathlib import Path
 
 import grpc
 
+from hardgate.site.settings import Tls
+
 
 def claim(site: Path) -> socket.socket:
     """Holds the site for this gateway until the socket is closed or the process ends.
@@ -36,6 +38,13 @@ def credentials(certificate: Path, key: Path) -> grpc.ServerCredentials:
     except OSError as error:
         raise OSError(f"listen.tls: cannot read {error.filename}: {error.strerror}") from None
     return grpc.ssl_server_credentials([pair])
+
+
+def context(tls: Tls) -> ssl.SSLContext:
+    """For the console. `credentials` has found the files sound."""
+    server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    server.load_cert_chain(tls.certificate, tls.key, password="")
+    return server
 
 
 def listen(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None) -> None:

@@ -6,6 +6,7 @@ call before its request has arrived, so that callers who never finish could make
 
 import asyncio
 import signal
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -14,11 +15,14 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from hardgate import notify
+from hardgate.logs import log
 from hardgate.server.connection import Connection, Unanswered, Undelivered
+from hardgate.server.duties import duties
 from hardgate.server.listen import claim, credentials, listen
 from hardgate.server.relay import SERVICE, relay
+from hardgate.server.stops import Stops
 from hardgate.site.settings import Settings, load_settings
-from hardgate_proto.sockets import MAX_REQUEST, call_socket
+from hardgate_proto.sockets import MAX_REQUEST, call_socket, stop_socket
 from hardgate_proto.v1.interlock_pb2 import Question
 
 MAX_HEADERS = 1024 * 1024
@@ -34,6 +38,7 @@ OPTIONS = (
 def serve(site: Path) -> None:
     """Returns after SIGTERM or SIGINT. Raises `OSError` if it cannot start."""
     settings = load_settings(site)
+    sys.setswitchinterval(0.0005)  # the longest that a busy thread keeps a stop waiting
     with claim(site):
         asyncio.run(_serve(site, settings))
 
@@ -44,7 +49,8 @@ async def _serve(site: Path, settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, ending.set)
 
     address, tls = settings.listen.grpc, settings.listen.tls
-    server = grpc.aio.server(handlers=[relay(site)], options=OPTIONS)
+    stops = Stops(stop_socket(site))
+    server = grpc.aio.server(handlers=[relay(site, stops)], options=OPTIONS)
     listen(server, address, credentials(tls.certificate, tls.key) if tls else None)
     checks = health.aio.HealthServicer()
     await _report(checks, attached=False)
@@ -54,14 +60,17 @@ async def _serve(site: Path, settings: Settings) -> None:
 
     try:
         async with asyncio.TaskGroup() as tasks:
-            attachment = tasks.create_task(_stay_attached(call_socket(site), checks))
+            work = [_stay_attached(call_socket(site), checks), *duties(site, settings, stops)]
+            running = list(map(tasks.create_task, work))
             await server.start()
             notify.ready(f"serving {settings.name} on {address}")
+            log("info", "gateway_ready", site=settings.name, address=address)
             while not ending.is_set():
                 notify.alive()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(ending.wait(), 0.5)
-            attachment.cancel()
+            for task in running:
+                task.cancel()
     finally:
         await server.stop(grace=0.5)
         # Calls that were cut off are still winding down, and gRPC prints a traceback for any that

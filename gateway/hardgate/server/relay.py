@@ -23,8 +23,8 @@ SEND_DEADLINE = 5.0
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 
-def relay(site: Path) -> grpc.GenericRpcHandler:
-    # With the stops' 40 and the attachment, these come to 197 connections.
+def relay(site: Path, stops: Stops | None = None) -> grpc.GenericRpcHandler:
+    # With the console's 16, the lookout's 26 and the attachment, these come to 199 connections.
     path = call_socket(site)
     calls = Lane(path, size=80, share=24, patience=5)
     streams = Lane(path, size=48, share=16, patience=0.5)
@@ -37,7 +37,7 @@ def relay(site: Path) -> grpc.GenericRpcHandler:
     for method in SERVICE.methods:
         name = method.name
         if name == "Stop":
-            stop = partial(_stop, Stops(stop_socket(site)))
+            stop = partial(_stop, stops or Stops(stop_socket(site)))
             handlers[name] = grpc.unary_unary_rpc_method_handler(stop)
         elif method.server_streaming:
             deadline = SEND_DEADLINE if name == "WatchEvents" else None  # only that can resume
@@ -86,9 +86,13 @@ async def _stop(stops: Stops, body: bytes, context: Context) -> bytes:
 def _question(method: str, body: bytes, context: Context) -> Question:
     headers = context.invocation_metadata() or ()
     header = next((str(value) for key, value in headers if key == "authorization"), "")
+    return Question(method=method, token=bearer(header), body=body)
+
+
+def bearer(header: str) -> str:
     scheme, _, token = header.strip().partition(" ")
     token = token.strip()[:MAX_TOKEN] if scheme.lower() == "bearer" else ""
-    return Question(method=method, token=token.encode("ascii", "replace").decode(), body=body)
+    return token.encode("ascii", "replace").decode()
 
 
 def _in_time(context: Context) -> bool:

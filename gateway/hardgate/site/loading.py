@@ -66,6 +66,18 @@ def load(folder: Path, instead: Mapping[str, str] | None = None) -> Site:
     return _load(folder, lambda name: texts.get(name) or read_text(locate(source, name)), stand_in)
 
 
+def edited(site: Site) -> list[str]:
+    """The names of its files that now have another text on disk, or none."""
+    names = []
+    for name, text in site.files.items():
+        try:
+            same = read_text(locate(site.source, name)) == text
+        except (OSError, ValueError):
+            same = False
+        names += [] if same else [name]
+    return names
+
+
 def accept(site: Site) -> None:
     """Keeps a copy of the files, so that a half-made edit cannot disable `hardgate safe`."""
     prepare(site.folder)

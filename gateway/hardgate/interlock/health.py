@@ -1,0 +1,111 @@
+"""Red, amber or green, with a reason. Health only tells: what must stop a bench is a monitor."""
+
+from collections.abc import Callable, Collection, Iterator
+
+from hardgate.interlock.evidence import Evidence
+from hardgate.interlock.plant import Plant
+from hardgate.site.loading import Site, edited
+from hardgate_envelopes.catalog import device_of
+from hardgate_envelopes.core import FRESH
+from hardgate_envelopes.estop import proof
+from hardgate_envelopes.estop.box import FAULTS, Box
+from hardgate_envelopes.estop.wider import wider
+from hardgate_envelopes.values import Now
+from hardgate_proto.v1 import hardgate_pb2 as pb
+
+#: Seconds.
+NOTABLE_LAG, FILES_EVERY = 0.25, 1.0
+LOW_DISK = 1 << 30
+
+Verdict = tuple[str, str]
+
+
+class Health:
+    def __init__(self, site: Callable[[], Site], plant: Plant, evidence: Evidence) -> None:
+        self._site, self._plant, self._evidence = site, plant, evidence
+        self._state = plant.core.state
+        self._edited: tuple[Site, list[str]] = site(), []
+        self._looked = 0.0
+
+    def look_at_files(self, now: float) -> None:
+        """It reads the disk, so call it without the core."""
+        if now >= self._looked + FILES_EVERY:
+            site = self._site()
+            self._edited, self._looked = (site, edited(site)), now
+
+    def rows(self, now: Now) -> Iterator[pb.Health]:
+        """Call it with the core held."""
+        verdicts = {
+            "links": self._links(),
+            "readings": self._readings(now.boot),
+            "safe_states": self._safe_states(),
+            "monitors": self._monitors(now.boot),
+            "ledger": self._ledger(),
+            **({"estop": self._estop(now, self._state.box)} if self._state.box else {}),
+            "files": self._files(),
+        }
+        for check, (level, reason) in verdicts.items():
+            yield pb.Health(check=check, level=level, reason=reason)
+
+    def _links(self) -> Verdict:
+        faults = {name: why for name, why in self._state.readings.link_faults.items() if why}
+        if dead := [f"{n} ({why})" for n, why in faults.items() if not self._state.excuse(n)]:
+            return "red", f"no answer from {_some(dead)}"
+        if faults:
+            return "amber", f"the e-stop relay is why there is no answer from {_some(faults)}"
+        return "green", "every device answers"
+
+    def _readings(self, now: float) -> Verdict:
+        state = self._state
+        unknown = [p for p in state.rules.catalog.max_age if state.readings.value(p, now) is None]
+        watched = filter(state.rules.watches_reading.__contains__, unknown)
+        if needed := [point for point in watched if not state.excuse(device_of(point))]:
+            return "red", f"a monitor has no good reading of {_some(needed)}"
+        if unknown:
+            return "amber", f"there is no good reading of {_some(unknown)}"
+        return "green", "every reading is good and fresh"
+
+    def _safe_states(self) -> Verdict:
+        if unsafe := [name for name, keeper in self._state.keepers.items() if keeper.failed]:
+            return "red", f"the safe state of {_some(unsafe)} is NOT confirmed"
+        return "green", "no safe step has failed"
+
+    def _monitors(self, now: float) -> Verdict:
+        if not self._plant.advancing(now):
+            return "red", "a driver has overrun its deadline, and holds its bus"
+        lag = self._plant.lag.worst(now)
+        level = "red" if lag >= FRESH else "amber" if lag >= NOTABLE_LAG else "green"
+        return level, f"checked at most {lag * 1000:.0f} ms late"
+
+    def _ledger(self) -> Verdict:
+        free = self._evidence.ledger.free_bytes
+        room = "" if free is None else f"; its disk has {free / (1 << 30):.1f} GB left"
+        if fault := self._state.ledger_fault:
+            return "red", fault
+        if failure := self._evidence.recorder.failure:
+            return "amber", failure
+        return "amber" if free is not None and free < LOW_DISK else "green", f"it is written{room}"
+
+    def _estop(self, now: Now, box: Box) -> Verdict:
+        if not (report := box.report):
+            return "red", f"the box is not heard: {box.fault}"
+        if faults := [FAULTS[cause] for cause in report.active if cause in FAULTS]:
+            return "red", "; ".join(faults)
+        last = self._state.journal.memory.proved
+        if why := proof.why_due(last, box.config, report.version, now.wall):
+            return "red" if last and last.failures else "amber", f"a proof test is due: {why}"
+        if sentence := next(wider(self._state.rules, box.cuts, report.limit), ""):
+            return "amber", sentence
+        days = (now.wall - last.time) / 86400 if last else 0
+        return "green", f"the relay is {report.relay}; it passed a proof test {days:.0f} days ago"
+
+    def _files(self) -> Verdict:
+        site, names = self._edited
+        if names and site is self._site():
+            return "amber", f"changed on disk, not in force, read at the next start: {_some(names)}"
+        return "green", "those on disk are those in force"
+
+
+def _some(names: Collection[str]) -> str:
+    shown = list(names)[:5]
+    return ", ".join(shown) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

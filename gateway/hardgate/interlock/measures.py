@@ -1,0 +1,64 @@
+"""Counts and times for the gateway's metrics. No label is ever a caller's word."""
+
+import threading
+from bisect import bisect_left
+from collections import Counter, defaultdict
+
+from hardgate_envelopes.facts import Fact, Notified, Observed, Stopped, Tripped
+from hardgate_proto.v1 import hardgate_pb2 as pb
+from hardgate_proto.v1 import interlock_pb2
+
+UPPER_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 30.0)
+_DECISIONS = {number: name.partition("_")[2].lower() for name, number in pb.Decision.items()}
+
+
+class Measures:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._counts = Counter[tuple[str, ...]]()
+        self._spreads = {name: [0] * (len(UPPER_SECONDS) + 1) for name in ("command", "stop")}
+        self._sums = defaultdict[str, float](float)
+
+    def answered(self, receipt: pb.Receipt, seconds: float) -> None:
+        """From replies, since the ledger only counts the refusals of a flood."""
+        if not receipt.dry_run:
+            refused = receipt.decision == pb.DECISION_REFUSED and receipt.refusals
+            code = receipt.refusals[0].code if refused else ""
+            self._count("decisions", _DECISIONS[receipt.decision], code)
+            if receipt.decision == pb.DECISION_PERMITTED:
+                self.took("command", seconds)
+
+    def recorded(self, fact: Fact) -> None:
+        match fact:
+            case Observed() if fact.outcome != "running":
+                self._count("outcomes", fact.outcome)
+            case Stopped():
+                self._count("stops", fact.stop.cause)
+            case Tripped():
+                self._count("trips", fact.rule, fact.action)
+            case Notified() if fact.subject:
+                result = "delivered" if fact.delivered else "failed"
+                self._count("notifications", fact.channel, result)
+
+    def took(self, name: str, seconds: float) -> None:
+        with self._lock:
+            self._spreads[name][bisect_left(UPPER_SECONDS, seconds)] += 1
+            self._sums[name] += seconds
+
+    def message(self) -> interlock_pb2.Measures:
+        message = interlock_pb2.Measures()
+        with self._lock:
+            for (name, *labels), count in self._counts.items():
+                message.counts.add(name=name, labels=labels, count=count)
+            for name, counts in self._spreads.items():
+                message.spreads.add(
+                    name=name,
+                    upper_seconds=UPPER_SECONDS,
+                    counts=counts,
+                    sum_seconds=self._sums[name],
+                )
+        return message
+
+    def _count(self, *key: str) -> None:
+        with self._lock:
+            self._counts[key] += 1

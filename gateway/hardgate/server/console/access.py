@@ -1,0 +1,93 @@
+"""Which requests reach the console at all, and which of them may see or send a secret."""
+
+import socket
+from ipaddress import ip_address
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+from yarl import URL
+
+from hardgate.server.relay import bearer
+from hardgate.site.settings import Listen, split_address
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    # With "no-referrer", the browser would hide the origin of the page's own stop form.
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_PROXIED = ("Forwarded", "X-Forwarded-For", "X-Real-IP", "Via")
+
+
+def guard(listen: Listen) -> Middleware:
+    """Keeps other web pages out, including one whose own name has been pointed at this host."""
+    assert listen.console
+    own = socket.gethostname().lower()
+    names = {"localhost", own, f"{own}.local", split_address(listen.console)[0].lower()}
+    names.update(listen.console_names)
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if (host := _host(request)) not in names and not _is_ip(host):
+            raise web.HTTPMisdirectedRequest(
+                text="This console does not answer to that name. Use its IP address, "
+                "or add the name to listen.console_names in site.toml.\n"
+            )
+        # Another page may link to this one, and do nothing else. A browser names the origin of
+        # every POST and WebSocket, so what names none is no web page.
+        ours = {f"{scheme}://{request.host.lower()}" for scheme in (request.scheme, "https")}
+        if (origin := request.headers.get("Origin")) is not None and origin.lower() not in ours:
+            raise web.HTTPForbidden(text="Other web pages may not use this console.\n")
+        return await handler(request)
+
+    return check
+
+
+async def harden(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(HEADERS)
+    response.headers.pop("Server", None)
+
+
+def is_local(request: web.Request) -> bool:
+    """Whether the browser is on this host. What a proxy passes on is not, as far as that shows."""
+    named = _host(request) == "localhost" or _is_loopback(_host(request))
+    return named and _from_loopback(request) and not any(map(request.headers.get, _PROXIED))
+
+
+def is_private(request: web.Request) -> bool:
+    """Whether a token may travel this way. A proxy on this host answers for its own TLS."""
+    plain_page = request.headers.get("Origin", "").startswith("http://")
+    return request.secure or is_local(request) or (_from_loopback(request) and not plain_page)
+
+
+def token_of(request: web.Request) -> str:
+    return bearer(request.headers.get("Authorization", ""))
+
+
+def _host(request: web.Request) -> str:
+    try:
+        return URL(f"//{request.headers.get('Host', '')}").raw_host or ""
+    except ValueError:
+        return ""
+
+
+def _from_loopback(request: web.Request) -> bool:
+    return _is_loopback(request.remote or "")
+
+
+def _is_loopback(host: str) -> bool:
+    return _is_ip(host) and ip_address(host).is_loopback
+
+
+def _is_ip(host: str) -> bool:
+    try:
+        ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,121 @@
+"""What the page can ask for: a stop, which anyone may, and a few calls that need a token."""
+
+import asyncio
+import json
+from contextlib import suppress
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+from hardgate.server.connection import Unanswered, Undelivered
+from hardgate.server.console.access import is_private, token_of
+from hardgate.server.lane import Lane
+from hardgate.server.relay import SERVICE
+from hardgate.server.stops import Stops
+from hardgate_proto.sockets import call_socket
+from hardgate_proto.v1 import hardgate_pb2 as pb
+from hardgate_proto.v1.interlock_pb2 import Question
+
+METHODS = ("GetStatus", "Reset", "AnswerApproval", "Supervise", "TestNotifications")
+#: Seconds: for a stop's reason to arrive, for the interlock to answer a stop, and any other call.
+REASON_WAIT, STOP_WAIT, CALL_WAIT = 0.1, 3.0, 90.0
+NO_TLS = "this connection is not encrypted, so it takes no token: set listen.tls in site.toml"
+_SAFE_STATES = {
+    pb.SAFE_STATE_NONE: "has no safe steps",
+    pb.SAFE_STATE_RUNNING: "is still being made safe, NOT YET CONFIRMED",
+    pb.SAFE_STATE_CONFIRMED: "is safe, confirmed",
+    pb.SAFE_STATE_SENT: "took its safe steps, and cannot confirm them",
+    pb.SAFE_STATE_LEFT: "was LEFT ON, as the envelope says",
+    pb.SAFE_STATE_UNPOWERED: "has no power",
+}
+
+
+class Calls:
+    def __init__(self, site: Path, stops: Stops) -> None:
+        self._stops = stops
+        self._lane = Lane(call_socket(site), size=16, share=4, patience=5)
+
+    async def stop(self, request: web.Request) -> web.Response:
+        """Whatever is wrong with the request, it stops everything."""
+        scripted, reason = request.content_type == "application/json", ""
+        if scripted:
+            with suppress(Exception):
+                async with asyncio.timeout(REASON_WAIT):
+                    reason = (
+                        (await request.json())["reason"][:1000].encode(errors="replace").decode()
+                    )
+        body = pb.StopRequest(reason=reason or "STOP was pressed at the console")
+        question = Question(method="Stop", token=token_of(request), body=body.SerializeToString())
+        try:
+            async with asyncio.timeout(STOP_WAIT):  # the stop itself stays on its way
+                reply = pb.StopResponse.FromString(await self._stops.ask(question))
+        except (Undelivered, Unanswered, TimeoutError) as error:
+            why = str(error) or "the interlock does not answer"
+            if scripted:
+                return _error(503, why)
+            return _page(503, "NOT STOPPED: press the emergency stop", [why])
+        if scripted:
+            return web.json_response(as_json(reply))
+        lines = [
+            f"{one.name} {_SAFE_STATES.get(one.safe_state, 'is NOT CONFIRMED safe: look at it')}"
+            for one in reply.devices
+        ]
+        return _page(200, "Only a SIMULATION was stopped" if reply.simulated else "STOPPED", lines)
+
+    async def call(self, request: web.Request) -> web.Response:
+        if (name := request.match_info["method"]) not in METHODS:
+            return _error(404, "the console has no such call")
+        if not is_private(request):
+            return _error(403, NO_TLS)
+        method = SERVICE.methods_by_name[name]
+        try:
+            async with asyncio.timeout(STOP_WAIT):
+                given = json.loads(await request.read() or "{}")
+            asked = json_format.ParseDict(dict(given), GetMessageClass(method.input_type)())
+        except (json_format.ParseError, ValueError, TypeError, RecursionError, TimeoutError):
+            return _error(400, f"the request is not the JSON of a {method.input_type.name}")
+        try:
+            reply = await self.ask(name, token_of(request), asked)
+        except Undelivered as error:
+            return _error(503, f"nothing was done: {error}")
+        except Unanswered as error:
+            return _error(503, f"it may or may not have been done: {error}")
+        return web.json_response(as_json(GetMessageClass(method.output_type).FromString(reply)))
+
+    async def ask(self, method: str, token: str, request: Message) -> bytes:
+        question = Question(method=method, token=token, body=request.SerializeToString())
+        try:
+            async with (
+                asyncio.timeout(CALL_WAIT),
+                self._lane.ask(question, lambda: True) as answers,
+            ):
+                return await answers.next()
+        except TimeoutError:
+            raise Unanswered("the interlock does not answer") from None
+
+
+def as_json(message: Message) -> dict[str, Any]:
+    return json_format.MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+
+
+def _error(status: int, why: str) -> web.Response:
+    return web.json_response({"error": why}, status=status)
+
+
+def _page(status: int, heading: str, lines: list[str]) -> web.Response:
+    """For a browser that runs no script."""
+    items = "".join(f"<li>{escape(line)}</li>" for line in lines)
+    text = (
+        '<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">'
+        f"<title>{heading}</title><h1>{heading}</h1><ul>{items}</ul>"
+        '<p>That was when you pressed. This page does not update. <a href="/">Back</a></p>'
+        '<form method="post" action="/stop"><button>STOP again</button></form></html>'
+    )
+    return web.Response(status=status, text=text, content_type="text/html")

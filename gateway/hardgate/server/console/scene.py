@@ -1,0 +1,162 @@
+"""Looks at the site once for all consoles, so that twenty cost the interlock what one does."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from typing import Any
+
+from hardgate.server.connection import Unanswered, Undelivered
+from hardgate.server.console.calls import as_json
+from hardgate.server.console.history import STEP, History
+from hardgate.server.lookout import Lookout
+from hardgate_proto.v1 import hardgate_pb2 as pb
+
+#: Seconds between looks while a console is open.
+PERIOD = 0.25
+MAX_EVENTS, MAX_READ = 200, 250
+#: The kinds that are marked on plots.
+MARKED = ("decision", "observation", "trip", "stop")
+_QUALITIES = {number: name.partition("_")[2].lower() for name, number in pb.Quality.items()}
+
+
+class Scene:
+    """Its texts are JSON, ready to send."""
+
+    def __init__(self, lookout: Lookout) -> None:
+        self._lookout = lookout
+        self.watchers = 0
+        self.site, self.now = "", ""
+        self.status, self.fault = pb.Status(), "the interlock has yet to answer"
+        self.history = History()
+        self.events: deque[tuple[int, str]] = deque(maxlen=MAX_EVENTS)
+        #: Grows whenever `events` starts afresh.
+        self.era = 0
+        self._events_fault = ""
+        self._readable: list[str] = []
+        self._plotted: list[str] = []
+        self._outdated = True
+        self._looked, self._wanted = asyncio.Event(), asyncio.Event()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_looking())
+            tasks.create_task(self._keep_listening())
+
+    async def next_look(self) -> None:
+        if not self.now:
+            self._wanted.set()
+        await self._looked.wait()
+
+    async def _keep_looking(self) -> None:
+        while True:
+            self._wanted.clear()
+            try:
+                await self._look(watched := self.watchers > 0)
+            except (Undelivered, Unanswered) as error:
+                self.fault, self._outdated = str(error), True
+                self.now = json.dumps({"type": "now", "fault": self.fault})
+            if watched:
+                looked, self._looked = self._looked, asyncio.Event()
+                looked.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PERIOD if self.watchers else STEP):
+                    await self._wanted.wait()
+
+    async def _look(self, watched: bool) -> None:
+        ask = self._lookout.ask
+        if self._outdated:
+            self._outdated = False
+            await self._describe()
+        points, readings, time = self._readable if watched else self._plotted, [], 0.0
+        for at in range(0, len(points), MAX_READ):  # in pieces, so that a stop can come between
+            some = await ask("Read", pb.ReadRequest(points=points[at:][:MAX_READ]), pb.ReadResponse)
+            readings += _granted(some).readings
+            time = some.time.ToMicroseconds() / 1e6
+        self.history.add(time, readings)
+        if not watched:
+            self.now = ""
+            return
+        approvals = _granted(await ask("ListApprovals", None, pb.ListApprovalsResponse))
+        runs = _granted(await ask("ListRuns", None, pb.RunsResponse))
+        blockers = _granted(await ask("ListBlockers", None, pb.ListBlockersResponse))
+        status = _granted(await ask("GetStatus", None, pb.Status))
+        parts = status, readings, approvals, runs, blockers
+        self.now = await asyncio.to_thread(self._told, *parts)
+        self.status, self.fault = status, ""
+
+    def _told(
+        self,
+        status: pb.Status,
+        readings: Sequence[pb.Reading],
+        approvals: pb.ListApprovalsResponse,
+        runs: pb.RunsResponse,
+        blockers: pb.ListBlockersResponse,
+    ) -> str:
+        now = {
+            "type": "now",
+            "fault": "",
+            "time": status.time.ToMicroseconds() / 1e6,
+            "status": as_json(status),
+            "readings": {one.point: _reading(one) for one in readings},
+            "approvals": as_json(approvals)["approvals"],
+            "runs": as_json(runs)["runs"],
+            "blockers": as_json(blockers)["blockers"],
+            "events_fault": self._events_fault,
+        }
+        return json.dumps(now)
+
+    async def _describe(self) -> None:
+        ask, devices = self._lookout.ask, []
+        for one in _granted(await ask("ListDevices", None, pb.ListDevicesResponse)).devices:
+            request = pb.DescribeDeviceRequest(device=one.name)
+            reply = await ask("DescribeDevice", request, pb.DescribeDeviceResponse)
+            devices.append(_granted(reply).device)
+        self._readable = [p.name for device in devices for p in device.points if p.readable]
+        self._plotted = self.history.follow(devices)
+        self.site = await asyncio.to_thread(
+            lambda: json.dumps({"type": "site", "devices": list(map(as_json, devices))})
+        )
+
+    async def _keep_listening(self) -> None:
+        while True:
+            try:
+                await self._listen()
+            except (Undelivered, Unanswered) as error:
+                self._events_fault = str(error)
+            await asyncio.sleep(STEP)
+
+    async def _listen(self) -> None:
+        """Begins a little before the end. If it falls far behind, it begins again."""
+        head = _granted(await self._lookout.ask("GetStatus", None, pb.Status)).ledger_position
+        request = pb.WatchEventsRequest(after=max(0, head - MAX_EVENTS))
+        self.events.clear()
+        self.era += 1
+        async with aclosing(self._lookout.events(request)) as replies:
+            async for reply in replies:
+                self.events.extend((one.seq, _event(one)) for one in _granted(reply).events)
+                self._events_fault = ""
+                self._outdated |= any(one.kind == "configuration" for one in reply.events)
+                if self.watchers and self.status.ledger_position > reply.cursor + 10 * MAX_EVENTS:
+                    self._outdated = True
+                    return
+
+
+def _granted(reply: Any) -> Any:
+    if reply.refusals:
+        raise Unanswered(reply.refusals[0].message)
+    return reply
+
+
+def _reading(one: pb.Reading) -> tuple[object, ...]:
+    kind = one.value.WhichOneof("kind")
+    value = getattr(one.value, kind) if kind in ("number", "boolean", "text") else None
+    age = round(one.age_seconds, 3) if one.HasField("age_seconds") else None
+    return value, _QUALITIES.get(one.quality, "bad"), age, one.detail
+
+
+def _event(one: pb.Event) -> str:
+    told = {"seq": one.seq, "time": one.time.ToMicroseconds() / 1e6, "kind": one.kind}
+    head = json.dumps(told | {"text": one.text})
+    return f'{head[:-1]}, "data": {one.data if one.kind in MARKED else "{}"}}}'

@@ -1,0 +1,241 @@
+"""The console's server, as something other than its own page would talk to it."""
+
+import asyncio
+import http.client
+import json
+import socket
+import ssl
+from contextlib import asynccontextmanager, closing
+
+import aiohttp
+import pytest
+
+from hardgate.site.credentials import revoke
+from hardgate_proto import sockets
+from hardgate_proto.v1 import hardgate_pb2 as pb
+from hardgate_proto.v1.interlock_pb2 import Answer, Question
+from tests.harness.mishaps import ON, frozen, patient_bench, written
+from tests.harness.waiting import free_port, is_listening, until
+from tests.server.standin import StandIn, certify, gateway
+
+JSON = {"Content-Type": "application/json"}
+#: As a TLS proxy on this host would pass on a browser elsewhere.
+PROXIED = {"Host": "bench.lab.example", "Origin": "https://bench.lab.example"}
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    port, grpc = free_port(), 'grpc = "127.0.0.1:7440"'
+    console = f'{grpc}\nconsole = "127.0.0.1:{port}"\nconsole_names = ["Bench.lab.example"]'
+    with patient_bench(tmp_path_factory.mktemp("site"), (grpc, console)) as site:
+        site.port, site.agent = port, site.client()
+        until(lambda: is_listening(port))
+        yield site
+
+
+@pytest.fixture
+def site(running):
+    """With its heater on."""
+    running.reset()
+    running.agent.lease("heater")
+    running.agent.write("heater.enabled", True)
+    return running
+
+
+def send(site, path, body=None, headers=(), method="POST"):
+    with closing(http.client.HTTPConnection("127.0.0.1", site.port, timeout=30)) as connection:
+        connection.request(method, path, body, dict(headers))
+        reply = connection.getresponse()
+        return reply.status, reply.read().decode(), reply.headers
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+@asynccontextmanager
+async def feed(site, token="", headers=None):
+    async with (
+        aiohttp.ClientSession() as session,
+        session.ws_connect(f"http://127.0.0.1:{site.port}/feed", headers=headers) as page,
+    ):
+        await page.send_json({"token": token})
+        yield page
+
+
+async def next_of(page, kind, such=lambda _: True):
+    async with asyncio.timeout(20):
+        while (message := await page.receive_json())["type"] != kind or not such(message):
+            pass
+    return message
+
+
+@pytest.mark.parametrize(
+    ("body", "headers"),
+    [
+        ("{}", JSON),
+        ("", {}),
+        ('{"reason": ', JSON),
+        ('{"reason": "\\udc80", "devices": ["guard"]}', JSON | bearer("hg_wrong")),
+        ("[" * 100_000, JSON),
+        ("{", JSON | {"Content-Length": "99"}),
+    ],
+    ids=["json", "form", "garbled", "odd", "huge", "unfinished"],
+)
+def test_any_request_to_stop_turns_the_heater_off(site, body, headers):
+    status, text, _ = send(site, "/stop", body, headers)
+
+    assert not site.heater.coil[0]
+    assert status == 200
+    assert "SAFE_STATE_CONFIRMED" in text or "heater is safe, confirmed" in text
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "http://evil.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+        ({"Host": "evil.example", "Origin": "http://evil.example"}, 421),
+        ({"Host": "localhost.evil.example"}, 421),
+        ({"Host": "[["}, 421),
+    ],
+    ids=str,
+)
+def test_another_web_page_can_neither_drive_nor_read_it(site, headers, status):
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    upgrade["Sec-WebSocket-Key"] = "AAAAAAAAAAAAAAAAAAAAAA=="
+    abort = json.dumps({"action": "abort", "agent": "ada"})
+
+    replies = [
+        send(site, "/stop", "", headers),
+        send(site, "/call/Supervise", abort, headers | bearer(site.token("olga", "operator"))),
+        send(site, "/feed", None, headers | upgrade, "GET"),
+    ]
+
+    assert [reply[0] for reply in replies] == [status] * 3
+    assert written(site)[-1] == ON
+
+
+def test_every_reply_forbids_frames_and_foreign_scripts(running):
+    for path in ("/", "/nothing", "/../app.py", "/%2e%2e%2fapp.py"):
+        status, _, headers = send(running, path, method="GET")
+        assert status == (200 if path == "/" else 404)
+        assert "frame-ancestors 'none'" in headers["Content-Security-Policy"]
+        assert "script-src 'self';" in headers["Content-Security-Policy"]
+
+
+def test_a_reset_needs_an_operator_and_no_command_goes_this_way(site):
+    stop = json.loads(send(site, "/stop", "{}", JSON)[1])["stop"]["id"]
+
+    def reset(headers):
+        return json.loads(send(site, "/call/Reset", json.dumps({"stops": [stop]}), headers)[1])
+
+    assert reset({})["refusals"][0]["code"] == "unauthenticated"
+    assert reset(bearer(site.token("eve", "observer")))["refusals"][0]["code"] == "wrong_role"
+    olga = bearer(site.token("olga", "operator"))
+    assert (
+        "not encrypted"
+        in reset(olga | {"Host": "192.0.2.1", "Origin": "http://192.0.2.1"})["error"]
+    )
+    assert send(site, "/call/Reset", '{"stop": 1}', olga)[0] == 400
+    assert send(site, "/call/Write", "{}", olga)[0] == 404
+    assert "heater" in reset(olga)["cleared"]
+
+
+def test_a_stop_that_is_not_answered_is_not_called_done_and_still_lands(site):
+    with frozen(site.pids["interlock"]):
+        status, text, _ = send(site, "/stop", "")
+
+    assert (status, "NOT STOPPED" in text) == (503, True)
+    until(lambda: not site.heater.coil[0])
+
+
+def test_a_page_opened_afterwards_sees_what_happened_and_what_blocks_a_reset(site):
+    site.guard.discrete[0] = False
+
+    async def look():
+        async with feed(site) as page:
+            past = await next_of(page, "history")
+            await next_of(page, "events", lambda m: any(e["kind"] == "trip" for e in m["events"]))
+            return past, await next_of(page, "now", lambda now: now.get("blockers"))
+
+    try:
+        until(lambda: not site.heater.coil[0])
+        past, now = asyncio.run(look())
+    finally:
+        site.guard.discrete[0] = True
+
+    assert 21.5 in past["points"]["guard.temperature"]
+    assert now["readings"]["guard.door_closed"][:2] == [False, "good"]
+    assert "cause_persists" in {one["why"]["code"] for one in now["blockers"]}
+
+
+def test_from_elsewhere_only_a_viewers_token_shows_anything_and_only_while_it_lasts(site):
+    async def glimpse(token, headers):
+        async with feed(site, token, headers) as page:
+            return (await page.receive_json())["may_view"], (await page.receive_json())["type"]
+
+    async def story():
+        wall = site.token("wall", "observer")
+        for token in ("", "hg_wrong", site.token("ada")):
+            assert await glimpse(token, PROXIED) == (False, "pulse")
+        assert await glimpse("", {"X-Forwarded-For": "192.0.2.1"}) == (False, "pulse")
+        in_the_clear = PROXIED | {"Origin": "http://bench.lab.example"}
+        assert await glimpse(wall, in_the_clear) == (False, "pulse")
+        async with feed(site, wall, PROXIED) as page, asyncio.timeout(20):
+            await next_of(page, "now")
+            revoke(site.folder, "wall")
+            async for _ in page:
+                pass
+            assert page.closed
+
+    asyncio.run(story())
+
+
+def test_a_stranger_who_pressed_stop_sees_the_safe_states_and_no_more(site):
+    async def story():
+        async with feed(site, "", PROXIED) as page:
+            stop = json.loads(send(site, "/stop", "{}", JSON | PROXIED)[1])["stop"]["id"]
+            assert await next_of(page, "pulse") == {"type": "pulse", "fault": ""}
+            await page.send_json({"stop": stop})
+            return await next_of(page, "pulse", lambda pulse: "devices" in pulse)
+
+    heater = asyncio.run(story())["devices"][0]
+    assert (heater["name"], heater["safe_state"]) == ("heater", "SAFE_STATE_CONFIRMED")
+
+
+def test_off_loopback_it_speaks_tls(tmp_path):
+    port = free_port()
+    with StandIn(tmp_path) as interlock:
+        # Not spelt as loopback, and yet no other machine can reach it.
+        interlock.configure(f'{certify(tmp_path)}\nconsole = "127.1:{port}"')
+        trust = ssl.create_default_context(cafile=tmp_path / "site.pem")
+        with (
+            gateway(interlock),
+            closing(http.client.HTTPSConnection("127.0.0.1", port, context=trust)) as connection,
+        ):
+            until(lambda: is_listening(port))
+            connection.request("POST", "/stop")
+            until(lambda: interlock.asked("Stop"))
+
+
+@pytest.mark.parametrize(
+    "method", ["Write", "AcquireLease", "Reset", "IssueChildToken", "Supervise"]
+)
+def test_the_gateway_itself_may_only_look(running, method):
+    with sockets.dial(sockets.call_socket(running.folder), 30) as connection:
+        connection.sendall(sockets.frame(Question(method=method, own=True).SerializeToString()))
+        answer = Answer.FromString(sockets.receive(connection, sockets.MAX_ANSWER))
+
+    assert pb.RefillResponse.FromString(answer.body).refusals[0].code == "unauthenticated"
+
+
+def test_nonsense_on_the_port_leaves_no_traceback(running):
+    with socket.create_connection(("127.0.0.1", running.port), 30) as connection:
+        connection.sendall(b"\x16\x03\x01 hg_0123456789abcdefghij\r\n\r\n")
+        assert b" 400 " in connection.recv(100)
+
+    assert send(running, "/", method="GET")[0] == 200
+    assert "Traceback" not in running.errors
+    assert "hg_" not in running.errors
