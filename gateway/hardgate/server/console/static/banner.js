@@ -1,0 +1,53 @@
+// The site's state in a word or two, for across the room and for the tab's title.
+import { $, put, set, show } from "./dom.js";
+import { clock, safeState, stopper } from "./words.js";
+
+const names = (items) => items.map((one) => one.name).join(", ");
+
+function judge({ live, fault, heardAt, now, hello }) {
+  if (!live) {
+    const since = heardAt ? `Nothing heard since ${clock(heardAt)}` : "Nothing heard";
+    const warning = "Devices may be on. STOP may not work: use the emergency stop.";
+    return ["lost", "NO CONNECTION", warning, `${since}: ${fault}.`];
+  }
+  if (!now) return ["unknown", "STATE HIDDEN", "STOP works without signing in.", hello.why_not];
+  const { stops, devices } = now.status;
+  const warning = warnings(now).join(" · ");
+  if (!stops.length) {
+    const held = devices.filter((one) => one.lease).map((one) => `${one.lease.holder} holds ${one.name}`);
+    return ["running", "RUNNING", warning, held.join(" · ") || "Nobody holds a device."];
+  }
+  const all = devices.every((one) => one.latched || one.safe_state === "SAFE_STATE_NONE");
+  const which = all ? "All devices" : `Only ${names(devices.filter((one) => one.latched))}`;
+  const [first] = stops;
+  const more = stops.length > 1 ? ` (first of ${stops.length} stops)` : "";
+  const detail = `${which}, at ${clock(first.time)}${more}, by ${stopper(first)}: ${first.reason}`;
+  return ["stopped", all ? "STOPPED" : "PARTLY STOPPED", warning, detail];
+}
+
+function warnings({ status: { devices, alarms, health }, approvals }) {
+  const toned = (tone) => devices.filter((one) => safeState(one)[0] === tone);
+  const unsure = toned("warn").filter((one) => one.latched);
+  const faults = health.filter(({ level }) => level !== "green" && level !== "amber");
+  return [
+    toned("bad").length && `MAY BE LIVE: ${names(toned("bad"))}`,
+    unsure.length && `Not confirmed safe: ${names(unsure)}`,
+    alarms.length && `ALARM: ${alarms.map((one) => one.rule).join(", ")}`,
+    faults.length && `FAULT: ${faults.map((one) => one.check).join(", ")}`,
+    approvals.length && `${approvals.length} waiting for approval`,
+  ].filter(Boolean);
+}
+
+export function draw(scene) {
+  const [state, word, warning, detail] = judge(scene);
+  const { site = "hardgate", simulated = false } = scene.hello ?? {};
+  set($("#banner"), "data-state", state);
+  set($("#banner"), "data-simulated", simulated);
+  put($("#state"), word);
+  show($("#simulated"), simulated);
+  put($("#warning"), warning);
+  put($("#detail"), detail);
+  put($("title"), `${word}${simulated ? " (SIMULATED)" : ""} · ${site}`);
+  put($("#site"), scene.hello?.site ?? "");
+  put($("#clock"), scene.live && scene.now ? clock(1000 * scene.now.time) : "");
+}

@@ -1,0 +1,28 @@
+// Each device: whether it is safe, who holds it, and for how long.
+import { $, chip, el, put, rows, set } from "./dom.js";
+import { duration, safeState } from "./words.js";
+
+function holder({ lease, latched, local }) {
+  if (local) return "A person has it at its front panel";
+  if (!lease) return latched ? "Stopped until it is reset" : "Nobody holds it";
+  const left = duration(lease.lapses_in_seconds);
+  return `Held by ${lease.holder}; ${lease.unattended ? `unattended, lapses in ${left}` : `lapses in ${left} if silent`}`;
+}
+
+const drawCards = rows($("#devices ul"), (device) => device.name, ({ name }) => {
+  const [state, held, trouble] = [el("span"), el("p.quiet.live"), el("p.fault.live")];
+  const card = el("li", el("div.head", put(el("h3"), name), state), held, trouble);
+  const update = (device) => {
+    const [tone, words] = safeState(device);
+    chip(state, tone, words);
+    set(card, "class", `card ${device.reachable ? tone : "bad"}`);
+    put(held, holder(device));
+    const link = device.reachable ? "" : `UNREACHABLE: ${device.link_detail}\n`;
+    put(trouble, link + (tone === "bad" ? device.safe_detail : ""));
+  };
+  return [card, update];
+});
+
+export function draw({ now }) {
+  drawCards(now.status.devices);
+}

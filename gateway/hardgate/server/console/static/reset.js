@@ -1,0 +1,39 @@
+// Each latched stop with its cause, what still blocks a reset, and the reset itself.
+import { button, forOperators } from "./controls.js";
+import { $, el, put, rows, set, show } from "./dom.js";
+import { clock, refusal, stopper } from "./words.js";
+
+let shown = [];
+const reset = button("Reset", {
+  method: "Reset",
+  roles: ["operator"],
+  careful: true,
+  request: () => ({ stops: shown }),
+  told: ({ cleared }) => ["good", `Reset ${cleared.join(", ") || "nothing"}. Nothing was switched on.`],
+});
+const [controls, drawControls] = forOperators(reset);
+$("#reset .stops").after(controls);
+
+const drawStops = rows($("#reset .stops"), (stop) => stop.id, (stop) => {
+  const devices = el("p.quiet");
+  const times = Number(stop.count) > 1 ? `, ${stop.count} times` : "";
+  const head = put(el("h3"), `${clock(stop.time)}, by ${stopper(stop)}${times}`);
+  const update = (now) => put(devices, `Latches ${now.devices.join(", ")} · ${now.id}`);
+  return [el("li", head, put(el("p.quoted"), stop.reason), devices), update];
+});
+
+const drawBlockers = rows($("#reset .blockers"), (_, at) => at, () => {
+  const line = el("li");
+  return [line, ([tone, text]) => set(put(line, text), "class", tone)];
+});
+
+export function draw({ hello, now: { status, blockers } }) {
+  show($("#reset"), status.stops.length);
+  drawStops(status.stops);
+  shown = status.stops.map((stop) => stop.id);
+  set(reset, "data-means", shown.join());
+  drawControls(hello, "reset");
+  const texts = new Set(blockers.map(({ device, why }) => `Blocked for ${device}: ${refusal(why)}`));
+  const clear = ["quiet", "Nothing blocks a reset. It switches nothing on."];
+  drawBlockers(texts.size ? [...texts].map((text) => ["blocked", text]) : [clear]);
+}

@@ -1,0 +1,59 @@
+// Values, times and states as people read them.
+
+const SAFE_STATES = new Map([
+  ["SAFE_STATE_CONFIRMED", ["good", "safe: CONFIRMED"]],
+  ["SAFE_STATE_IN_USE", ["busy", "in use"]],
+  ["SAFE_STATE_NONE", ["plain", "no safe steps"]],
+  ["SAFE_STATE_UNPOWERED", ["plain", "no power"]],
+  ["SAFE_STATE_RUNNING", ["warn", "being made safe"]],
+  ["SAFE_STATE_SENT", ["warn", "told; cannot confirm"]],
+  ["SAFE_STATE_LEFT", ["warn", "LEFT ON"]],
+]);
+const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short" });
+
+/** A tone and words. A state that this page does not know counts as the worst. */
+export const safeState = (device) => SAFE_STATES.get(device.safe_state) ?? ["bad", "MAY BE LIVE"];
+
+/** Of milliseconds or RFC 3339, with the day unless that is today. */
+export function clock(time) {
+  const date = new Date(time);
+  const today = date.toDateString() === new Date().toDateString();
+  return today ? CLOCK.format(date) : `${DAY.format(date)} ${CLOCK.format(date)}`;
+}
+
+export function duration(seconds) {
+  const whole = Math.max(0, Math.ceil(seconds));
+  if (whole < 100) return `${whole} s`;
+  const minutes = Math.floor(whole / 60);
+  return minutes < 100 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+export function quantity(value, unit = "", digits = 5) {
+  const shown = typeof value === "number" ? Number(value.toPrecision(digits)) : value;
+  return `${shown} ${unit.replace(/^deg(?=[CF])/, "°")}`.trim();
+}
+
+/** A row of the feed's `readings`. One that is not good shows no number. */
+export function reading([value, quality] = [null, "missing"], unit = "") {
+  return quality === "good" ? quantity(value, unit) : quality.toUpperCase();
+}
+
+/** A protobuf Value, unrounded: people approve what it says. */
+export function value({ number, boolean, text, numbers, unit }) {
+  return quantity(number ?? boolean ?? numbers?.items.join(", ") ?? JSON.stringify(text), unit, 15);
+}
+
+export function command({ target, values }) {
+  const names = Object.keys(values).sort();
+  if (names.join() === "value") return `${target} = ${value(values.value)}`;
+  return `${target}(${names.map((name) => `${name} = ${value(values[name])}`).join(", ")})`;
+}
+
+export const refusal = ({ message, next }) => (next ? `${message} (${next})` : message);
+
+export function stopper({ cause, by, rule }) {
+  if (cause === "stop") return by === "anonymous" ? "someone not signed in" : by;
+  const causes = { trip: `a trip of ${rule}`, estop: "the e-stop box", startup: "start-up" };
+  return causes[cause] ?? `the interlock (${cause})`;
+}
