@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import get_args
+from typing import Any, get_args
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -42,7 +42,7 @@ _LATENCIES = {
 }
 
 #: Values by their labels, of which a single one needs no tuple.
-Rows = Mapping[tuple[str, ...], float] | Mapping[str, float]
+Rows = Mapping[Any, float]
 
 
 @dataclass(frozen=True)
@@ -184,9 +184,9 @@ class Series(Collector):
     def _budgets(self, budgets: Iterable[pb.BudgetStatus]) -> Iterator[Metric]:
         # Agents choose the keys, so the most spent one stands for its budget.
         most = {one.name: one for one in sorted(budgets, key=lambda one: one.spent)}.values()
-        spent: Rows = {(one.name, one.unit): one.spent for one in most}
+        spent = {(one.name, one.unit): one.spent for one in most}
         yield self._gauge("budget_spent", "Of its most spent key.", "budget unit", spent)
-        limits: Rows = {(one.name, one.unit): one.max for one in most}
+        limits = {(one.name, one.unit): one.max for one in most}
         yield self._gauge("budget_max", "What may be spent.", "budget unit", limits)
 
     def _estop(self, box: pb.EstopStatus) -> Iterator[Metric]:
