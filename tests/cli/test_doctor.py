@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import stat
 import threading
 import time
 import tty
@@ -148,6 +149,13 @@ def test_a_loose_mode_is_a_problem(site, doctor, name, mode, code):
     record(site)
     (site / name).chmod(mode)
     assert doctor().keys() == {code}
+
+
+def test_the_operators_socket_is_not_for_the_gateways_group(site, doctor):
+    os.mknod(door := site / "state" / "run" / "operator.sock", stat.S_IFSOCK | 0o600)
+    assert "operator_socket_open" not in doctor()
+    door.chmod(0o660)
+    assert "operator_socket_open" in doctor()
 
 
 def test_the_advice_can_be_pasted_into_a_shell(site, capsys):

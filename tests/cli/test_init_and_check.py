@@ -38,6 +38,21 @@ def test_the_starters_examples_work_and_check_says_what_nothing_guards(site, cap
     assert "nothing makes safe: heater" in capsys.readouterr().out
 
 
+def test_check_says_what_the_network_can_reach_and_that_nobody_is_told(site, capsys):
+    def check(more):
+        (site / "site.toml").write_text(f'format = 1\nname = "bench"\n{more}')
+        assert main(["check", str(site)]) == 0
+        return capsys.readouterr().out
+
+    exposed = '[listen]\nconsole = "0.0.0.0:7441"\nmetrics = "0.0.0.0:7442"\n'
+    said = check(exposed)
+    assert all(words in said for words in ("only its STOP works", "no token", "nobody is told"))
+    assert "STOP" not in check(exposed + 'tls = { certificate = "a.pem", key = "a.key" }')
+    said = check(exposed.replace("0.0.0.0", "127.0.0.1") + '[notify.lab]\nurl = { env = "URL" }')
+    assert "warning" not in said
+    assert "nobody is told" not in said
+
+
 def test_init_never_overwrites(site):
     (site / "site.toml").write_text("half an edit")
     (site / "envelope.toml").unlink()

@@ -13,8 +13,13 @@ import pytest
 
 from hardgate.client import Refused
 from hardgate.simulating import Control
+from hardgate.simulating.stage import staged
 from hardgate.site.credentials import revoke
 from hardgate.site.loading import SiteError, load, load_accepted
+from hardgate.site.settings import split_address
+from hardgate.site.starter import ENVELOPE_HEAD
+from hardgate.site.state import prepare
+from hardgate.watchdog.watching import claim
 from hardgate_proto.sockets import call_socket, short_address
 from tests.harness.bench import HARDGATE, RunningSite
 from tests.harness.waiting import free_port, until
@@ -158,12 +163,43 @@ def test_a_simulation_never_takes_the_address_of_a_running_site(tmp_path, stack)
     assert "the real site wax-bench is running" in json.loads(result.stdout)["error"]
 
 
+def test_a_simulation_never_takes_the_place_of_a_real_console(tmp_path, stack):
+    grpc, console, metrics, other, spare = (f"127.0.0.1:{free_port()}" for _ in range(5))
+    (tmp_path / "envelope.toml").write_text(ENVELOPE_HEAD)
+    (tmp_path / "site.toml").write_text(
+        f'format = 1\nname = "real"\n'
+        f'listen = {{ grpc = "{grpc}", console = "{console}", metrics = "{metrics}" }}'
+    )
+    prepare(tmp_path)
+
+    def begin(listen, console):
+        with staged(load(tmp_path), None, listen, 1, console) as (site, _), claim(site):
+            return site.settings.listen.console, site.settings.listen.metrics
+
+    with pytest.raises(OSError, match="could start meanwhile"):
+        begin(other, console)
+    anothers = socket.create_server(split_address(spare))
+    with anothers, pytest.raises(OSError, match=r"listen\.console"):
+        begin(other, spare)
+
+    interlock = stack.enter_context(socket.socket(socket.AF_UNIX))
+    with short_address(call_socket(tmp_path)) as address:
+        interlock.bind(address)
+    interlock.listen()
+    for ports in ((other, console), (other, metrics), (console, None), (None, spare)):
+        with pytest.raises(OSError, match="the real site real is running"):
+            begin(*ports)
+    assert begin(other, None) == (None, None)
+    assert begin(other, spare) == (spare, None)
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
         (["--speed=10"], "are for --simulate"),
         (["--simulate", "--speed=nan"], "--speed must be"),
         (["--simulate", "--listen=7441"], "not a host and a port"),
+        (["--simulate", "--console=0.0.0.0:7451"], "not on loopback"),
         (["--simulate", "--state={site}"], "is a real site"),
     ],
 )

@@ -7,7 +7,9 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
@@ -78,6 +80,19 @@ def test_sigterm_with_the_heater_on_leaves_nothing_behind(demo):
         assert any(" ON " in line for line in process.stdout)
         process.terminate()
         assert (process.communicate()[1], process.returncode) == ("", 130)
+
+
+@pytest.mark.long
+def test_stop_on_the_console_ends_the_story_and_leaves_the_bench_up(demo):
+    with demo() as process:
+        console = next(line for line in process.stdout if "http://" in line).split()[-1]
+        assert any(" ON " in line for line in process.stdout)
+        press = Request(f"{console}stop", b"{}", {"Content-Type": "application/json"})
+        build_opener(ProxyHandler({})).open(press, timeout=30).close()
+        told = "".join(takewhile(lambda line: "Ctrl-C" not in line, process.stdout))
+        assert "Someone pressed STOP" in told
+        assert "[true]    The heater is off." in told
+        assert "sign in with the operator's token: hg_" in told
 
 
 def test_the_demo_fails_if_too_much_reaches_the_heater(demo, tmp_path):

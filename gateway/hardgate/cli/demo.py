@@ -34,10 +34,12 @@ def _demo(args: Namespace) -> Exit:
 
     with ExitStack() as stack:
         bench = Bench(stack)
+        tell("")
+        tell(f"Watch it on the console, which has the STOP button: {bench.console_url}")
         story = Story(bench, tell)
-        story.play()
+        whole = story.play()
         ledger = list(timeline(bench.folder))
-        for line in ("", "5. The ledger kept all of it.", "", *ledger, ""):
+        for line in ("", f"{'5. ' * whole}The ledger kept all of it.", "", *ledger, ""):
             tell(line)
         false = [claim.name for claim in story.claims if not claim.holds]
         stays = not false and not args.once
@@ -45,15 +47,20 @@ def _demo(args: Namespace) -> Exit:
         if args.json:
             commands = [command for group in invitation.values() for command in group]
             claims = [asdict(claim) for claim in story.claims]
-            say_json({"ok": not false, "claims": claims, "timeline": ledger, "commands": commands})
+            told = {"ok": not false, "claims": claims, "timeline": ledger}
+            say_json({**told, "commands": commands, "console": bench.console_url})
         if false:
             complain(f"hardgate: the demo's claims did not hold: {', '.join(false)}")
             return Exit.FAILED
-        tell(f"All {len(story.claims)} claims held.")
+        if whole:
+            tell(f"All {len(story.claims)} claims held.")
         if stays:
             for purpose, group in invitation.items():
                 for line in ("", purpose, *(f"   {command}" for command in group)):
                     tell(line)
+            tell("")
+            tell(f"Or heat the block as above, and press STOP at {bench.console_url}")
+            tell(f"To reset there, sign in with the operator's token: {bench.operator_token}")
             tell("")
             tell("Ctrl-C ends the demo and removes its folder.")
             with suppress(KeyboardInterrupt):

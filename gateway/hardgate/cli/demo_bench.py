@@ -65,7 +65,8 @@ class Process:
 
     def check(self) -> None:
         if (status := self._process.poll()) is not None:
-            last = self._errors.read_text(errors="replace").strip().rpartition("\n")[2]
+            lines = self._errors.read_text(errors="replace").strip().splitlines()
+            last = next((line for line in reversed(lines) if not line.startswith("{")), "")
             raise CommandError(f"the demo's {self._name} ended with status {status}. {last}")
 
     def end(self, number: signal.Signals) -> int:
@@ -89,12 +90,21 @@ class Bench:
         site = load(SITE)
         self.plant = Live(Plant(site.devices, load_simulation(site)))
         self.address = self._reserve_address()
+        self._console = self._reserve_address()
+        self.console_url = f"http://{self._console}/"
         self._write_site(site)
         self.agent_token = issue(self.folder, "you", "agent", ["heater.*"], _TOKEN_LIFETIME)
         self.operator_token = issue(self.folder, "operator", "operator", [], _TOKEN_LIFETIME)
         self._run = self._start("run", ["hardgate", "run", str(self.folder)], {})
         self.require(self._run.next_line, "the site to start")
+        self._operator = stack.enter_context(connect(self.address, self.operator_token))
         self.require(self._reset, "the start-up stop to clear")
+
+    def stopped(self) -> bool:
+        """Whether someone has asked for a stop, as on the console."""
+        with suppress(HardgateError):
+            return any(stop.cause == "stop" for stop in self._operator.status().stops)
+        return False
 
     def start_agent(self) -> Process:
         token = issue(self.folder, "agent", "agent", ["heater.*"], _TOKEN_LIFETIME)
@@ -132,7 +142,10 @@ class Bench:
         return f"127.0.0.1:{reservation.getsockname()[1]}"
 
     def _write_site(self, site: Site) -> None:
-        moves = {site.settings.listen.grpc: self.address}
+        listen = site.settings.listen
+        moves = {listen.grpc: self.address, listen.console: self._console}
+        # To the interlock these devices are real, so only the name can tell the console's reader.
+        moves[site.settings.name] = "simulated demo"
         for name, keys in self._stack.enter_context(serving(site.devices, self.plant)).items():
             moves[site.devices[name].address] = str(keys["address"])
         for name, text in site.files.items():
@@ -142,7 +155,7 @@ class Bench:
 
     def _reset(self) -> bool:
         """Refused until the first readings have come."""
-        with suppress(HardgateError), connect(self.address, self.operator_token) as operator:
-            operator.reset()
+        with suppress(HardgateError):
+            self._operator.reset()
             return True
         return False

@@ -8,6 +8,7 @@ from typing import Any
 
 from hardgate.cli.demo_agent import SCRIPT
 from hardgate.cli.demo_bench import Bench
+from hardgate.cli.output import CommandError
 from hardgate.client.records import Value
 from hardgate.ledger.reader import read
 from hardgate_envelopes import facts
@@ -40,6 +41,10 @@ class Truth:
     writes: tuple[tuple[float, str, Any], ...]
 
 
+class _StoppedError(Exception):
+    """Someone has pressed STOP, after which the story cannot go as written."""
+
+
 class Story:
     def __init__(self, bench: Bench, tell: Callable[[str], None]) -> None:
         self._bench, self._tell = bench, tell
@@ -48,10 +53,24 @@ class Story:
         self._began = self._truth().time
         self.claims: list[Claim] = []
 
-    def play(self) -> None:
-        self._heat()
-        self._overreach()
-        self._die()
+    def play(self) -> bool:
+        """Whether it was told to the end."""
+        try:
+            self._heat()
+            self._overreach()
+            self._die()
+        except (_StoppedError, CommandError):  # an agent that is refused its lease just ends
+            if not self._bench.stopped():
+                raise
+            self._end_early()
+            return False
+        return True
+
+    def _end_early(self) -> None:
+        self._heading("Someone pressed STOP, which ends the story.")
+        self._agent.end(signal.SIGKILL)
+        off = self._bench.wait(lambda: not self._truth().enabled, _GRACE)
+        self._record("stopped", bool(off), "The heater is off.")
 
     def _heat(self) -> None:
         self._heading("1. An agent leases the heater, to melt some wax.")
@@ -138,6 +157,7 @@ class Story:
                 f"   guard {now.guard:4.1f} degC"
                 f"   {'#' * round(now.block - ROOM)}"
             )
+            self._heed_stop()
             if done(now) or now.time > deadline:
                 return now
 
@@ -151,6 +171,14 @@ class Story:
         self._tell("")
         self._tell(text)
 
+    def _heed_stop(self) -> None:
+        if self._bench.stopped():
+            raise _StoppedError
+
     def _claim(self, name: str, holds: bool, text: str) -> None:
+        self._heed_stop()
+        self._record(name, holds, text)
+
+    def _record(self, name: str, holds: bool, text: str) -> None:
         self.claims.append(Claim(name, holds, text))
         self._tell(f"   {'[true]   ' if holds else '[FALSE]  '} {text}")

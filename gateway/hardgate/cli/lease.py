@@ -44,6 +44,10 @@ def _lease(args: Namespace) -> int:
     args.script = args.words[split + 1 :]
     if bool(args.script) == bool(args.time):
         raise CommandError("give either --for TIME, or a script after --", Exit.USAGE)
+    if args.script and args.site:  # or its commands, and its stop, might go to another site
+        raise CommandError(
+            "a script goes through the gateway: give --address, not --site", Exit.USAGE
+        )
     return remote.run(_while_script_runs if args.script else _for_a_time, args)
 
 

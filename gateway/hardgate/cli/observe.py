@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from hardgate.cli import remote
 from hardgate.cli.box import box_lines, next_move
+from hardgate.cli.health import blocker_lines, health_lines, worst
 from hardgate.cli.output import CommandError, Exit, complain, say, say_json
 from hardgate.cli.wording import budget_line, lease_phrase, payload, run_line, safe_line, stop_line
-from hardgate.client import Approval, Client, HardgateError, Reading, Run
+from hardgate.client import Approval, Blocker, Client, HardgateError, Reading, Run, Unreachable
 
 
 def define_status(parser: ArgumentParser) -> None:
@@ -34,9 +35,16 @@ def define_watch(parser: ArgumentParser) -> None:
 
 
 def _status(lab: Client, args: Namespace) -> Exit:
-    status = lab.status()
+    try:
+        status = lab.status()
+    except Unreachable as error:
+        advice = "" if args.site else ". On the site's host, try `hardgate status --site SITE`."
+        raise CommandError(f"{error}{advice}") from None
+    blockers = _blockers(lab) if status.stops else ()
     if args.json:
-        say_json({**status.to_json(), **_waiting_json(lab)})
+        blocking = None if blockers is None else [one.to_json() for one in blockers]
+        more = {"health_level": worst(status.health), "blockers": blocking}
+        say_json({**status.to_json(), **more, **_waiting_json(lab)})
         return Exit.DONE
     site = status.site + (" (simulated)" if status.simulated else "")
     say(f"{site}, hardgate {status.version}; you are {status.credential} ({status.role})")
@@ -46,6 +54,9 @@ def _status(lab: Client, args: Namespace) -> Exit:
         say(f"ALARM {alarm.rule}: {alarm.detail}")
     for stop in status.stops:
         say(stop_line(stop))
+    if status.stops and blockers is not None:
+        for line in blocker_lines(blockers):
+            say(line)
     box = status.estop
     for line in filter(None, [*box_lines(box), next_move(status)] if box else ()):
         say(line)
@@ -69,7 +80,17 @@ def _status(lab: Client, args: Namespace) -> Exit:
         say(run_line(run))
     for one in approvals:
         say(f"request {one.id} of {one.by} waits for approval: {payload(one.target, one.values)}")
+    for line in health_lines(status.health):
+        say(line)
     return Exit.DONE
+
+
+def _blockers(lab: Client) -> Sequence[Blocker] | None:
+    try:
+        return lab.blockers()
+    except HardgateError as error:  # as in `_waiting`
+        complain(f"what blocks a reset is not known: {error}")
+        return None
 
 
 def _waiting(lab: Client) -> tuple[Sequence[Run], Sequence[Approval]] | None:

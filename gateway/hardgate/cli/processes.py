@@ -17,9 +17,9 @@ from hardgate.cli.site import add_site, reporting_mistakes
 
 if TYPE_CHECKING:
     from hardgate.site.loading import Site
+    from hardgate.site.settings import Listen
 
 MAX_SPEED = 1000
-_LATCHED = "Every start latches a stop. Clear it with `hardgate reset` and an operator's token."
 
 
 def define_run(parser: ArgumentParser) -> None:
@@ -27,6 +27,11 @@ def define_run(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("simulation")
     group.add_argument("--simulate", action="store_true", help="use simulators, and no real device")
     group.add_argument("--listen", metavar="ADDRESS", help="on loopback; default: the site's own")
+    group.add_argument(
+        "--console",
+        metavar="ADDRESS",
+        help="on loopback; default: the site's, or with --listen none",
+    )
     group.add_argument(
         "--state", metavar="FOLDER", type=Path, help="default: SITE/state/simulation"
     )
@@ -56,8 +61,10 @@ def define_safe(parser: ArgumentParser) -> None:
 def _run(args: Namespace) -> Exit:
     from hardgate.site.loading import load
 
-    if not args.simulate and (args.listen, args.state, args.speed) != (None, None, None):
-        raise CommandError("--listen, --state and --speed are for --simulate", Exit.USAGE)
+    if not args.simulate and {args.listen, args.console, args.state, args.speed} != {None}:
+        raise CommandError(
+            "--listen, --console, --state and --speed are for --simulate", Exit.USAGE
+        )
     site = load(args.site)
     if site.simulated:
         raise CommandError(f"{args.site} is a simulation's state; name {site.source}", Exit.USAGE)
@@ -70,15 +77,16 @@ def _simulate(args: Namespace, real: "Site") -> Exit:
     from hardgate_simulators.wire.contract import CannotSimulateError
 
     speed = 1.0 if args.speed is None else args.speed
-    try:
-        if args.listen is not None and not on_loopback(args.listen):
-            raise ValueError(f"{args.listen} is not on loopback")
-    except ValueError as error:
-        raise CommandError(f"--listen: {error}", Exit.USAGE) from None
+    for option, address in (("--listen", args.listen), ("--console", args.console)):
+        try:
+            if address is not None and not on_loopback(address):
+                raise ValueError(f"{address} is not on loopback")
+        except ValueError as error:
+            raise CommandError(f"{option}: {error}", Exit.USAGE) from None
     if not 0 < speed <= MAX_SPEED:
         raise CommandError(f"--speed must be above 0 and at most {MAX_SPEED}", Exit.USAGE)
     try:
-        with staged(real, args.state, args.listen, speed) as (site, unchecked):
+        with staged(real, args.state, args.listen, speed, args.console) as (site, unchecked):
             folder = shlex.quote(str(site.folder))
             notes = [f"No real device is used. For `log` and `stop --site`, name {folder}"]
             if unchecked:
@@ -95,11 +103,14 @@ def _watch(args: Namespace, site: "Site", about: Mapping[str, object], notes: li
     """`about` joins the announcement in JSON, and `notes` the one in words."""
     from hardgate.watchdog.children import Children
     from hardgate.watchdog.outlet import Outlet
-    from hardgate.watchdog.watching import Watch, WatchError, claim
+    from hardgate.watchdog.retelling import Retelling
+    from hardgate.watchdog.watching import Watch, WatchError, claim, port_fault
 
     name, address = site.settings.name, site.settings.listen.grpc
-    latched = _LATCHED + (" Then press the e-stop box's reset button." if site.rules.estop else "")
+    latched = _how_to_reset(site)
     with claim(site), closing(Outlet(sys.stdout)) as out, closing(Outlet(sys.stderr)) as err:
+        console_fields, console_lines = _console(site.settings.listen, port_fault(site, "console"))
+        about, notes = {**console_fields, **about}, [*console_lines, *notes]
 
         def publish(fields: dict[str, object]) -> None:
             out.write(f"{json.dumps(fields)}\n".encode())
@@ -115,14 +126,44 @@ def _watch(args: Namespace, site: "Site", about: Mapping[str, object], notes: li
         def tell(news: str) -> None:
             err.write(f"hardgate: {plain(news)}\n".encode())
 
+        relay = err.write
+        if sys.stderr and sys.stderr.isatty() and not args.json:
+            relay = Retelling(lambda line: err.write(f"{plain(line)}\n".encode())).write
         try:
-            Watch(site, Children(site.folder, err.write), announce, tell).run()
+            Watch(site, Children(site.folder, relay), announce, tell).run()
         except WatchError as error:
             tell(str(error))
             if args.json:
                 publish({"error": str(error)})
             return Exit.FAILED
     return Exit.DONE
+
+
+def _how_to_reset(site: "Site") -> str:
+    where = f" --site {shlex.quote(str(site.folder))}" * (site.settings.operators == "local")
+    box = " Then press the e-stop box's reset button." if site.rules.estop else ""
+    return (
+        f"Every start latches a stop. Clear it with `hardgate reset{where}` "
+        f"and an operator's token.{box}"
+    )
+
+
+def _console(listen: "Listen", fault: str) -> tuple[dict[str, object], list[str]]:
+    """Nobody is sent to an address that another program has: it may be another site's console."""
+    from hardgate.site.settings import on_loopback
+
+    if fault:
+        warning = f"NO CONSOLE: {fault}. A STOP pressed there does not stop this site."
+        return {"console": None, "console_fault": fault}, [warning]
+    if not listen.console:
+        return {"console": None}, []
+    host, _, port = listen.console.rpartition(":")
+    if host in ("0.0.0.0", "[::]"):
+        host = next(iter(listen.console_names), "127.0.0.1" if host == "0.0.0.0" else "[::1]")
+    url = (
+        f"{'https' if listen.tls and not on_loopback(listen.console) else 'http'}://{host}:{port}/"
+    )
+    return {"console": url}, [f"The console, with its STOP button, is at {url}"]
 
 
 @reporting_mistakes

@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,7 +12,7 @@ from hardgate.analysis.report import Report
 from hardgate.analysis.text import lines
 from hardgate.cli import procedure_input, remote
 from hardgate.cli.output import CommandError, Exit, say, say_json
-from hardgate.client import Client
+from hardgate.client import Client, Refused, connect
 from hardgate.site.documents import SiteError
 from hardgate.site.rehearsals import RUNS, SECONDS, SEED, out_of_range
 from hardgate_envelopes.values import Given
@@ -22,13 +23,12 @@ def define_rehearse(parser: ArgumentParser) -> None:
     # With nargs="*", argparse would refuse any that come after an option.
     given = parser.add_argument("parameters", nargs="+", default=[], metavar="NAME=VALUE")
     given.required = False
-    parser.add_argument("--site", type=Path, help="rehearse a file here, with no gateway")
     parser.add_argument("--live", action="store_true", help="start from live readings and budgets")
     parser.add_argument("--runs", type=int, default=RUNS, metavar="N", help=f"default: {RUNS}")
     parser.add_argument("--seed", type=int, default=SEED, metavar="N", help=f"default: {SEED}")
     parser.add_argument("--corners", action="store_true", help="also try its parameters' ends")
     parser.add_argument("--html", type=Path, metavar="OUT", help="also write a page with plots")
-    remote.add_options(parser)
+    remote.add_options(parser, site="rehearse a file here, with no gateway")
     parser.set_defaults(run=_run)
 
 
@@ -39,12 +39,24 @@ def _run(args: Namespace) -> int:
         message = f"--html {args.html}: name a page to write, in a folder that exists"
         raise CommandError(message, Exit.USAGE)
     if not args.site or args.live or not procedure_input.is_file(args.procedure):
-        return remote.run(procedure_input.guard(_ask), args)
+        # Here --site names files, which an agent may have without the interlock's socket.
+        ask = procedure_input.guard(partial(_ask_where_allowed, args.site))
+        return remote.run(ask, Namespace(**vars(args) | {"site": None}))
     try:
         report = _rehearse_here(args, procedure_input.read_file(args.procedure))
     except SiteError as error:
         return procedure_input.mistakes(args, error.lines)
     return _show(report, args, "it was made without the gateway")
+
+
+def _ask_where_allowed(site: Path | None, lab: Client, args: Namespace) -> int:
+    try:
+        return _ask(lab, args)
+    except Refused as error:
+        if error.code != "local_only" or not site:
+            raise
+    with connect(token=lab.target.token, site=site) as local:
+        return _ask(local, args)
 
 
 def _rehearse_here(args: Namespace, text: str) -> Report:

@@ -1,4 +1,4 @@
-"""What the commands that talk to a gateway share: their options, and how they end."""
+"""What the commands that talk to a running site share: their options, and how they end."""
 
 import os
 from argparse import ArgumentParser, Namespace
@@ -10,8 +10,11 @@ from hardgate.client import Client, Refused, Unreachable, connect
 
 Action = Callable[[Client, Namespace], int]
 
+_STRAIGHT = "go straight to this site's interlock, with no gateway"
 
-def add_options(parser: ArgumentParser) -> None:
+
+def add_options(parser: ArgumentParser, site: str = _STRAIGHT) -> None:
+    parser.add_argument("--site", type=Path, help=site)
     parser.add_argument("--address", metavar="HOST:PORT", help="default: $HARDGATE_ADDRESS")
     parser.add_argument("--token-file", type=Path, metavar="FILE", help="default: $HARDGATE_TOKEN")
     parser.add_argument("--ca-file", type=Path, metavar="FILE", help="for TLS; or $HARDGATE_CA")
@@ -51,6 +54,6 @@ def read_token(args: Namespace) -> str | None:
 def open_client(args: Namespace, token: str | None) -> Client:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would repeat our errors, at length
     try:
-        return connect(args.address, token, ca_file=args.ca_file)
+        return connect(args.address, token, ca_file=args.ca_file, site=args.site)
     except ValueError as error:
         raise CommandError(str(error), Exit.USAGE) from None

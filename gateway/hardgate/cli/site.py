@@ -134,6 +134,7 @@ def _check(args: Namespace) -> Exit:
                 "limits": limited,
                 "monitors": monitors,
                 "unguarded": unguarded(site),
+                "channels": list(site.settings.notify),
                 "warnings": [asdict(warning) for warning in warnings],
             }
         )
@@ -146,6 +147,8 @@ def _check(args: Namespace) -> Exit:
     for warning in warnings:
         say(f"warning: {warning.message}")
         say(f"  {warning.next}")
+    if not site.settings.notify:
+        say("note: site.toml has no [notify.NAME] channel, so nobody is told of a trip or a stop")
     return Exit.DONE
 
 

@@ -1,17 +1,15 @@
 """The stop command. Nothing that can be done without may keep it from the interlock."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from hardgate.cli import remote
 from hardgate.cli.output import CommandError, Exit, complain, say, say_json
 from hardgate.cli.wording import safe_line, stop_line
 from hardgate.client import Stopped, Unreachable
+from hardgate.client.local import LocalChannel
+from hardgate.client.session import Rpc
 from hardgate.client.target import find_token
 from hardgate.client.wire import decode, stop_request
-from hardgate_proto.sockets import MAX_ANSWER, dial, frame, receive, stop_socket
-from hardgate_proto.v1.hardgate_pb2 import StopResponse
-from hardgate_proto.v1.interlock_pb2 import Answer, Question
 
 #: The interlock answers a stop within two seconds.
 TIMEOUT = 5
@@ -24,7 +22,6 @@ _ONLY_SIMULATED = (
 def define_stop(parser: ArgumentParser) -> None:
     parser.add_argument("devices", nargs="*", metavar="DEVICE", help="default: all of them")
     parser.add_argument("--reason", default="", metavar="TEXT", help="why, for the ledger")
-    parser.add_argument("--site", type=Path, help="go straight to this site's interlock")
     remote.add_options(parser)
     parser.set_defaults(run=_stop)
 
@@ -53,18 +50,14 @@ def _stop(args: Namespace) -> Exit:
 
 
 def _at_the_site(args: Namespace, token: str) -> Stopped:
-    body = stop_request(args.reason, args.devices).SerializeToString()
-    question = Question(method="Stop", token=token, body=body)
+    stop = Rpc("Stop", stop_request(args.reason, args.devices), TIMEOUT)
     try:
-        with dial(stop_socket(args.site), TIMEOUT) as connection:
-            connection.sendall(frame(question.SerializeToString()))
-            answer = Answer.FromString(receive(connection, MAX_ANSWER))
-    except OSError as error:
+        return decode(Stopped, LocalChannel(args.site, token).ask(stop))
+    except Unreachable as error:
         raise CommandError(
-            f"NOT STOPPED: no interlock answers for {args.site} ({error.strerror or error}). "
+            f"NOT STOPPED: {error}. "
             f"Devices may be live: press the emergency stop, or run `hardgate safe {args.site}`."
         ) from None
-    return decode(Stopped, StopResponse.FromString(answer.body))
 
 
 def _through_the_gateway(args: Namespace, token: str) -> Stopped:

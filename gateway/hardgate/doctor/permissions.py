@@ -14,6 +14,7 @@ from hardgate.site.documents import SITE
 from hardgate.site.loading import Site
 from hardgate.site.profiles import locate
 from hardgate_drivers.files import Secret
+from hardgate_proto.sockets import operator_socket
 
 
 def site_files(site: Site) -> Iterator[Finding]:
@@ -67,6 +68,10 @@ def state(site: Site) -> Iterator[Finding]:
     if loose:
         message = f"others than {user_name(user)} can write {_some(loose)}"
         yield Finding("problem", "state_writable", message, chmod("go-w", loose[0]))
+    # The gateway is in that group, and this socket is what keeps operators' tokens from it.
+    if inside.get(door := operator_socket(site.folder), (0, 0))[0] & 0o077:
+        message = f"{door} is not for its owner alone"
+        yield Finding("problem", "operator_socket_open", message, chmod("600", door))
     if strays := [path for path, (_, owner) in inside.items() if owner != user]:
         message = f"{user_name(user)} owns {folder}, but not {_some(strays)}"
         advice = f"Run `chown -R {quote(user_name(user))} {quote(str(folder))}`."

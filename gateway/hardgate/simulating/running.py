@@ -16,6 +16,7 @@ from hardgate.client import Client, HardgateError
 from hardgate.client.target import Target
 from hardgate.simulating.control import Control, SimulationError
 from hardgate.site.credentials import issue
+from hardgate.site.settings import load_settings
 from hardgate_envelopes.authority.credentials import Role
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ class SimulatedSite(Control):
 
     def client(self, role: Role = "agent", *, name: str = "", allow: Sequence[str] = ()) -> Client:
         """It is closed when the simulation ends."""
-        return self._stack.enter_context(self._connect(self.token(role, name=name, allow=allow)))
+        return self._stack.enter_context(self._connect(role, name, allow))
 
     def environment(
         self, role: Role = "agent", *, name: str = "", allow: Sequence[str] = ()
@@ -61,7 +62,7 @@ class SimulatedSite(Control):
     def reset(self, timeout: float = 20.0) -> None:
         """Clears every stop as an operator, waiting for readings to show that the cause is gone."""
         deadline = time.monotonic() + timeout
-        with self._connect(self.token("operator")) as operator:
+        with self._connect("operator") as operator:
             while True:
                 try:
                     operator.reset()
@@ -71,7 +72,10 @@ class SimulatedSite(Control):
                         raise SimulationError(f"the simulation cannot be reset: {error}") from None
                 time.sleep(0.1)
 
-    def _connect(self, token: str) -> Client:
+    def _connect(self, role: Role, name: str = "", allow: Sequence[str] = ()) -> Client:
+        token = self.token(role, name=name, allow=allow)
+        if role == "operator" and load_settings(self.folder).operators == "local":
+            return Client(Target.at_site(self.folder, token), None)
         # Not `connect`: what the environment says is about the real site.
         return Client(Target(self.address, token, ca_file=None, tls=False), None)
 

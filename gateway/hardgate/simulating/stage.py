@@ -20,13 +20,13 @@ from hardgate_simulators.wire.serving import serving
 
 @contextmanager
 def staged(
-    real: Site, state: Path | None, listen: str | None, speed: float
+    real: Site, state: Path | None, listen: str | None, speed: float, console: str | None = None
 ) -> Iterator[tuple[Site, tuple[str, ...]]]:
     """The simulated site, and its devices that have no model.
 
     Raises `SiteError`, `CannotSimulateError` or `OSError`.
     """
-    _keep_off_a_live_address(real, listen or real.settings.listen.grpc)
+    _keep_off_the_real_addresses(real, listen, console)
     plant = Live(Plant(real.devices, load_simulation(real)), speed)
     folder = _prepare(real, state)
     with ExitStack() as stack:
@@ -38,24 +38,43 @@ def staged(
         stack.callback(_forget_addresses, folder)
         pinned = {name: devices[name] | {"driver": d.driver} for name, d in real.devices.items()}
         stand_in = StandIn.model_validate(
-            {"source": real.folder, "listen": listen, "devices": pinned}
+            {"source": real.folder, "listen": listen, "console": console, "devices": pinned}
         )
         replace_file(folder / STAND_IN, stand_in.model_dump_json(indent=1) + "\n")
         yield load(folder), plant.unchecked
 
 
-def _keep_off_a_live_address(real: Site, address: str) -> None:
-    """The port alone proves nothing: it is free while the real gateway restarts."""
-    if split_address(address)[1] != split_address(real.settings.listen.grpc)[1]:
-        return
+def _keep_off_the_real_addresses(real: Site, listen: str | None, console: str | None) -> None:
+    """A stop that was meant for real devices must not end in a simulation."""
+    own = real.settings.listen
+    theirs = {_port(address) for address in (own.grpc, own.console, own.metrics) if address}
+    ours = (listen, console) if listen else (own.grpc, console or own.console, own.metrics)
+    taken = [address for address in ours if address and _port(address) in theirs]
+    if taken and _is_running(real):
+        raise OSError(
+            f"the real site {real.settings.name} is running, and what is sent to {taken[0]} must "
+            "reach it. Give the simulation other ports, as in "
+            "--listen 127.0.0.1:7450 --console 127.0.0.1:7451"
+        )
+    # With its gRPC port free the real site can start, and would do so without its console.
+    if console in taken and listen and _port(listen) != _port(own.grpc):
+        raise OSError(
+            f"{console} belongs to the real site {real.settings.name}, which could start "
+            "meanwhile. Give --console another port"
+        )
+
+
+def _port(address: str) -> int:
+    return split_address(address)[1]
+
+
+def _is_running(real: Site) -> bool:
+    """A free port proves nothing: it is free while the real gateway restarts."""
     try:
         dial(call_socket(real.folder), 5).close()
     except (FileNotFoundError, ConnectionRefusedError):
-        return
-    raise OSError(
-        f"the real site {real.settings.name} is running, and what is sent to {address} must reach "
-        "it. Give the simulation another port, as in --listen 127.0.0.1:7441"
-    )
+        return False
+    return True
 
 
 def _prepare(real: Site, state: Path | None) -> Path:

@@ -13,6 +13,7 @@ name = "NAME"
 
 [listen]
 grpc = "127.0.0.1:7440"
+console = "127.0.0.1:7441"  # the page with the STOP button
 
 """
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hardgate.site.loading import Site
+from hardgate.site.settings import on_loopback
 from hardgate_envelopes.catalog import device_of
 from hardgate_envelopes.limits.span import Span
 from hardgate_envelopes.monitors.watch import Watch
@@ -26,7 +27,7 @@ class Weakness:
 
 
 def weaknesses(site: Site) -> list[Weakness]:
-    kinds = (_heaters, _host_loss, _ages, _safe_values)
+    kinds = (_heaters, _host_loss, _ages, _safe_values, _listeners)
     return [weakness for kind in kinds for weakness in kind(site)]
 
 
@@ -44,6 +45,27 @@ def _host_loss(site: Site) -> Iterator[Weakness]:
             tuple(names),
             f"if the host or the link is lost, nothing makes safe: {', '.join(names)}",
             "Declare the instrument's own watchdog in site.toml, or put it behind an e-stop box.",
+        )
+
+
+def _listeners(site: Site) -> Iterator[Weakness]:
+    listen = site.settings.listen
+    if listen.console and not listen.tls and not on_loopback(listen.console):
+        yield Weakness(
+            "console_without_tls",
+            (),
+            f"the console at {listen.console} is off loopback with no TLS, "
+            "so from other hosts only its STOP works",
+            'To view and reset from there, add tls = { certificate = "...", key = "..." } '
+            "under [listen].",
+        )
+    if listen.metrics and not on_loopback(listen.metrics):
+        yield Weakness(
+            "metrics_exposed",
+            (),
+            f"the metrics at {listen.metrics} are off loopback, with no token and no TLS, "
+            "so whoever reaches them can see what the bench is doing",
+            "Let only your Prometheus reach that port, or move it to loopback.",
         )
 
 

@@ -29,11 +29,18 @@ def claim(site: Site) -> Iterator[None]:
     # The site's own lock is free for a moment whenever another `run` restarts its interlock.
     with exclusively(site.folder / "state" / "run", f"the site {site.folder} is already run"):
         with lock_site(site.folder):
-            _try_port(site.settings.listen.grpc)
+            # A real site goes on without its console. A simulation's would keep trying, and
+            # take the port as soon as the gateway that has it restarts.
+            for key in ("grpc", "console", "metrics") if site.simulated else ("grpc",):
+                if fault := port_fault(site, key):
+                    raise OSError(fault)
         yield
 
 
-def _try_port(address: str) -> None:
+def port_fault(site: Site, key: str) -> str:
+    """Why that address of `[listen]` cannot be had, if it is set and cannot."""
+    if not (address := getattr(site.settings.listen, key)):
+        return ""
     try:
         host, port = split_address(address)
         family, *_, where = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -42,7 +49,8 @@ def _try_port(address: str) -> None:
             probe.bind(where)
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", error)
-        raise OSError(f"cannot listen on {address} (site.toml, listen.grpc): {cause}") from None
+        return f"cannot listen on {address} (site.toml, listen.{key}): {cause}"
+    return ""
 
 
 class Watch:
