@@ -8,6 +8,8 @@ import logging
 import re
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 
@@ -41,4 +43,6 @@ def _attempt(job: dict[str, Any]) -> str:
 
 if __name__ == "__main__":
     signal.alarm(int(sys.argv[1]))  # in case the gateway dies, and cannot kill us
+    with suppress(OSError):  # if memory runs out, the kernel should end us and not the gateway
+        Path("/proc/self/oom_score_adj").write_text("1000")
     print("\n" + _attempt(json.load(sys.stdin)))

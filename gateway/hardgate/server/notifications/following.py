@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 from hardgate.server.connection import Unanswered, Undelivered
@@ -18,7 +18,7 @@ MAX_FAILURES = 3
 
 async def follow(
     name: str, lookout: Lookout, reporter: Reporter
-) -> AsyncIterator[tuple[list[Notice], int]]:
+) -> AsyncGenerator[tuple[list[Notice], int], None]:
     """Yields notices with the record up to which it has read, for ever."""
     cursor: int | None = None
     newest = (0, 0.0)

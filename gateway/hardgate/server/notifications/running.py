@@ -123,6 +123,9 @@ class Post:
                 test=tray is self._outbox.tests,
             )
         )
+        if fault and not self._reported and (through := self._outbox.through):
+            # A channel with no cursor yet would begin anew at the interlock's next start.
+            self._report(pb.Delivery(channel=self.name, delivered=True, through=through))
         if fault:
             log("warning", "not_notified", channel=self.name, subject=message.title, detail=fault)
         else:
