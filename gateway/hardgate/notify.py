@@ -4,8 +4,11 @@ import os
 import socket
 from contextlib import suppress
 
+from hardgate import startup
+
 
 def ready(status: str) -> None:
+    startup.end()
     _send(f"READY=1\nSTATUS={' '.join(status.split())}")
 
 

@@ -11,6 +11,8 @@ import signal
 import sys
 from pathlib import Path
 
+from hardgate import startup
+
 MAX_MEMORY = 1 << 30
 _PR_SET_PDEATHSIG = 1
 
@@ -18,6 +20,7 @@ _PR_SET_PDEATHSIG = 1
 def main() -> None:
     parent, seconds, most = int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
     _confine(parent, seconds, most)
+    startup.begin()
     with os.fdopen(os.dup(1), "wb") as out:
         os.dup2(2, 1)  # a model that prints must not garble the reply
         # Imported only now, since loading is most of the work of a short rehearsal.

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from hardgate import startup
 from hardgate.cli.output import CommandError, Exit, complain, say_json
 
 # A command's module has `define_NAME(parser)`, which adds its arguments and sets `run`.
@@ -62,6 +63,8 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours
+        startup.begin()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="hardgate",
