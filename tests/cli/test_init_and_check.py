@@ -42,7 +42,7 @@ def test_check_says_what_the_network_can_reach_and_that_nobody_is_told(site, cap
     def check(more):
         (site / "site.toml").write_text(f'format = 1\nname = "bench"\n{more}')
         assert main(["check", str(site)]) == 0
-        return capsys.readouterr().out
+        return "".join(capsys.readouterr())
 
     exposed = '[listen]\nconsole = "0.0.0.0:7441"\nmetrics = "0.0.0.0:7442"\n'
     said = check(exposed)

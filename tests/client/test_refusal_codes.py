@@ -12,7 +12,7 @@ COMPUTED |= {"approval_denied", "approval_expired", "approval_void"}
 
 def literals(node):
     match node:
-        case ast.Constant(value=str() as text):
+        case ast.Constant(value=str() as text) if text:
             return {text}
         case ast.IfExp():
             return literals(node.body) | literals(node.orelse)

@@ -148,7 +148,7 @@ def _check(args: Namespace) -> Exit:
         say(f"warning: {warning.message}")
         say(f"  {warning.next}")
     if not site.settings.notify:
-        say("note: site.toml has no [notify.NAME] channel, so nobody is told of a trip or a stop")
+        complain("note: site.toml has no [notify] channel, so nobody is told of a trip or a stop")
     return Exit.DONE
 
 
