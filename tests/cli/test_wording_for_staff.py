@@ -26,6 +26,7 @@ def test_log_lines_become_words_however_they_are_cut_and_others_are_left():
     told = []
     retelling = Retelling(told.append)
     line = b'{"time": "2026-01-02T03:04:05+00:00", "level": "warning", "event": "stop", "by": "al"}'
+    retelling.write(line.replace(b"stop", b"gateway_ready") + b"\n")
     for byte in line + b'\nTraceback\n{"time": 1}\n':
         retelling.write(bytes([byte]))
     assert told[0].endswith(":05 WARNING stop: by 'al'")

@@ -19,7 +19,8 @@ class Retelling:
             lines.append(self._unfinished)
             self._unfinished = b""
         for line in lines:
-            self._tell(_in_words(line.decode(errors="replace")))
+            if words := _in_words(line.decode(errors="replace")):
+                self._tell(words)
 
 
 def _in_words(line: str) -> str:
@@ -31,5 +32,7 @@ def _in_words(line: str) -> str:
         label = "" if level == "info" else f"{level.upper()} "
     except Exception:  # this runs in the loop that watches the interlock, which must go on
         return line
+    if event in ("interlock_ready", "gateway_ready"):  # `run` says so itself, once both are
+        return ""
     facts = ", ".join(f"{name} {value!r}" for name, value in fields.items() if value != "")
     return f"{time:%H:%M:%S} {label}{event}" + (f": {facts}" if facts else "")
