@@ -3,9 +3,10 @@
 import asyncio
 import http.client
 import json
+import resource
 import socket
 import ssl
-from contextlib import asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager, closing
 
 import aiohttp
 import pytest
@@ -13,7 +14,7 @@ import pytest
 from hardgate.site.credentials import revoke
 from hardgate_proto import sockets
 from hardgate_proto.v1 import hardgate_pb2 as pb
-from hardgate_proto.v1.interlock_pb2 import Answer, Question
+from hardgate_proto.v1.interlock_pb2 import Answer, Question, Report
 from tests.harness.mishaps import ON, frozen, patient_bench, written
 from tests.harness.waiting import free_port, is_listening, until
 from tests.server.standin import StandIn, certify, gateway
@@ -79,8 +80,9 @@ async def next_of(page, kind, such=lambda _: True):
         ('{"reason": "\\udc80", "devices": ["guard"]}', JSON | bearer("hg_wrong")),
         ("[" * 100_000, JSON),
         ("{", JSON | {"Content-Length": "99"}),
+        ("", {"Cookie": "notebook=" + "x" * 20_000}),
     ],
-    ids=["json", "form", "garbled", "odd", "huge", "unfinished"],
+    ids=["json", "form", "garbled", "odd", "huge", "unfinished", "cookies"],
 )
 def test_any_request_to_stop_turns_the_heater_off(site, body, headers):
     status, text, _ = send(site, "/stop", body, headers)
@@ -203,6 +205,57 @@ def test_a_stranger_who_pressed_stop_sees_the_safe_states_and_no_more(site):
 
     heater = asyncio.run(story())["devices"][0]
     assert (heater["name"], heater["safe_state"]) == ("heater", "SAFE_STATE_CONFIRMED")
+
+
+def test_idle_connections_keep_no_stop_out(site):
+    pid, files = site.pids["gateway"], resource.RLIMIT_NOFILE
+    with ExitStack() as held:
+        before = resource.prlimit(pid, files)
+        held.callback(resource.prlimit, pid, files, before)
+        resource.prlimit(pid, files, (400, before[1]))
+        for _ in range(450):
+            held.enter_context(socket.create_connection(("127.0.0.1", site.port), 20))
+
+        with socket.create_connection(("127.0.0.1", site.port), 20) as button:
+            button.sendall(b"POST /stop HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert b" 200 " in button.recv(100)
+
+    assert not site.heater.coil[0]
+
+
+def test_what_a_gateway_no_longer_reports_does_not_stay_green(running):
+    def ask(question):
+        with sockets.dial(sockets.call_socket(running.folder), 30) as connection:
+            connection.sendall(sockets.frame(question.SerializeToString()))
+            return Answer.FromString(sockets.receive(connection, sockets.MAX_ANSWER)).body
+
+    def console():
+        status = pb.Status.FromString(ask(Question(method="GetStatus", own=True)))
+        return next(row.level for row in status.health if row.check == "console")
+
+    def doubted():
+        ask(Question(method="Report", body=Report().SerializeToString()))
+        return console() == "amber"
+
+    until(lambda: console() == "green")
+    until(doubted)
+
+
+def test_a_gateway_ends_cleanly_with_a_page_open_and_a_listener_that_has_no_address(tmp_path):
+    async def story(process):
+        async with feed(interlock) as page:
+            await next_of(page, "now")
+            process.terminate()
+            return await asyncio.to_thread(process.wait, 20)
+
+    with StandIn(tmp_path) as interlock:
+        interlock.port = free_port()
+        # A name with an empty label is turned down before any resolver is asked.
+        interlock.configure(f'console = "127.0.0.1:{interlock.port}"\nmetrics = "a..b:1"')
+        with gateway(interlock) as process:
+            until(lambda: any(b"unknown host" in q.body for q in interlock.asked("Report")))
+            until(lambda: is_listening(interlock.port))
+            assert asyncio.run(story(process)) == 0
 
 
 def test_off_loopback_it_speaks_tls(tmp_path):

@@ -14,7 +14,7 @@ from hardgate_proto.v1.interlock_pb2 import Report, Reported
 
 #: Seconds.
 SILENCE, TEST_WAIT = 10.0, 25.0
-MAX_DELIVERIES, MAX_TEXT = 64, 500
+MAX_ROWS, MAX_DELIVERIES, MAX_TEXT = 8, 64, 500
 _NO_CHANNEL = "site.toml has no [notify] channel, so nobody is told of a trip"
 
 
@@ -29,11 +29,12 @@ class Reports:
             "console": listen.console,
             "metrics": listen.metrics,
         }
-        self._rows = {
+        self._unreported = {
             check: pb.Health(check=check, level="amber", reason="the gateway has yet to report")
             for check, used in uses.items()
             if used
         }
+        self._rows = dict(self._unreported)
         self._heard = boot_time()
         self._tests: dict[str, pb.Delivery] = {}
 
@@ -41,7 +42,8 @@ class Reports:
         """`head` is the ledger's last record."""
         with self._engine as now:
             self._heard = now.boot
-            for row in report.health[: len(self._rows)]:
+            self._rows = dict(self._unreported)  # a new gateway may not do what the last one did
+            for row in report.health[:MAX_ROWS]:
                 if row.check in self._rows:
                     level = row.level if row.level in ("green", "amber") else "red"
                     reason = row.reason[:MAX_TEXT]

@@ -11,7 +11,6 @@ from contextlib import suppress
 from aiohttp import WSMessage, WSMsgType, web
 
 from hardgate.server.connection import Unanswered, Undelivered
-from hardgate.server.console import history
 from hardgate.server.console.access import is_local, is_private
 from hardgate.server.console.calls import NO_TLS, Calls, as_json
 from hardgate.server.console.scene import Scene
@@ -34,7 +33,8 @@ class Feeds:
         self._open = {True: 0, False: 0}
 
     async def serve(self, request: web.Request) -> web.WebSocketResponse:
-        page = web.WebSocketResponse(max_msg_size=2048, compress=False, timeout=0.2)
+        # No browser pings, and aiohttp would answer a burst of pings without a pause.
+        page = web.WebSocketResponse(max_msg_size=2048, compress=False, timeout=0.2, autoping=False)
         await page.prepare(request)
         with suppress(TimeoutError, ConnectionError, Undelivered, Unanswered):
             token = bearer(f"Bearer {_field(await page.receive(PATIENCE), 'token')}")
@@ -86,8 +86,11 @@ class Feeds:
     async def _recheck(self, token: str) -> None:
         while True:
             await asyncio.sleep(RECHECK)
-            with suppress(Undelivered, Unanswered):  # then there is nothing to see either
+            try:
                 if await self._objection(token):
+                    return
+            except (Undelivered, Unanswered):
+                if not self._scene.fault:  # unchecked, it may stay only while nothing is on show
                     return
 
     async def _pulse(self, page: web.WebSocketResponse, pressed: list[str]) -> None:
@@ -113,8 +116,7 @@ class Feeds:
             await scene.next_look()
             if scene.site != site:
                 await _send(page, site := scene.site)
-                past = await asyncio.to_thread(history.told, *scene.history.copy())
-                await _send(page, await asyncio.to_thread(json.dumps, past))
+                await _send(page, await scene.history.told())
             reset, era = era != scene.era, scene.era
             news = [(seq, text) for seq, text in scene.events if reset or seq > seen]
             seen = news[-1][0] if news else 0 if reset else seen

@@ -1,5 +1,7 @@
 """The last minutes of readings, so that a page which is opened after an incident can plot it."""
 
+import asyncio
+import json
 import math
 from array import array
 from collections import deque
@@ -16,6 +18,9 @@ class History:
     def __init__(self) -> None:
         self._points: list[str] = []
         self._rows: deque[tuple[float, array[float]]] = deque(maxlen=int(SPAN / STEP))
+        self._telling = asyncio.Lock()
+        #: The last text, and what it was made from.
+        self._told: tuple[object, str] = None, ""
 
     def follow(self, devices: Sequence[pb.DeviceDescription]) -> list[str]:
         """Picks the points to keep. Where there are too many, those with limits come first."""
@@ -43,16 +48,20 @@ class History:
             )
             self._rows.append((time, array("d", row)))
 
-    def copy(self) -> tuple[list[str], list[tuple[float, "array[float]"]]]:
-        return self._points, list(self._rows)
+    async def told(self) -> str:
+        """As JSON. Pages take turns, a point at a time, so that a stop can come between.
 
-
-def told(points: list[str], rows: list[tuple[float, "array[float]"]]) -> dict[str, object]:
-    return {
-        "type": "history",
-        "times": [round(time, 2) for time, _ in rows],
-        "points": {
-            name: [None if math.isnan(row[at]) else row[at] for _, row in rows]
-            for at, name in enumerate(points)
-        },
-    }
+        A thread would not do: `json.dumps` keeps the interpreter to itself until it is done.
+        """
+        async with self._telling:
+            points, rows = self._points, list(self._rows)
+            times = [round(time, 2) for time, _ in rows]
+            if self._told[0] != (points, times):
+                columns = []
+                for at, name in enumerate(points):
+                    column = [None if math.isnan(row[at]) else row[at] for _, row in rows]
+                    columns.append(f"{json.dumps(name)}: {json.dumps(column)}")
+                    await asyncio.sleep(0)
+                head = json.dumps({"type": "history", "times": times})[:-1]
+                self._told = (points, times), f'{head}, "points": {{{", ".join(columns)}}}}}'
+            return self._told[1]

@@ -133,13 +133,13 @@ class Scene:
         request = pb.WatchEventsRequest(after=max(0, head - MAX_EVENTS))
         self.events.clear()
         self.era += 1
+        self._outdated = True  # a reload may lie among the records that are skipped
         async with aclosing(self._lookout.events(request)) as replies:
             async for reply in replies:
                 self.events.extend((one.seq, _event(one)) for one in _granted(reply).events)
                 self._events_fault = ""
                 self._outdated |= any(one.kind == "configuration" for one in reply.events)
                 if self.watchers and self.status.ledger_position > reply.cursor + 10 * MAX_EVENTS:
-                    self._outdated = True
                     return
 
 
