@@ -39,6 +39,7 @@ class Calls:
     def __init__(self, site: Path, stops: Stops) -> None:
         self._stops = stops
         self._lane = Lane(call_socket(site), size=16, share=4, patience=5)
+        self._parsing = asyncio.Lock()
 
     async def stop(self, request: web.Request) -> web.Response:
         """Whatever is wrong with the request, it stops everything."""
@@ -75,8 +76,9 @@ class Calls:
         method = SERVICE.methods_by_name[name]
         try:
             async with asyncio.timeout(STOP_WAIT):
-                given = json.loads(await request.read() or "{}")
-            asked = json_format.ParseDict(dict(given), GetMessageClass(method.input_type)())
+                text = await request.read()
+            async with self._parsing:  # on the loop, a long list would hold up a stop
+                asked = await asyncio.to_thread(_parsed, text, GetMessageClass(method.input_type)())
         except (json_format.ParseError, ValueError, TypeError, RecursionError, TimeoutError):
             return _error(400, f"the request is not the JSON of a {method.input_type.name}")
         try:
@@ -103,6 +105,10 @@ def as_json(message: Message) -> dict[str, Any]:
     return json_format.MessageToDict(
         message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
     )
+
+
+def _parsed(text: bytes, blank: Message) -> Message:
+    return json_format.ParseDict(dict(json.loads(text or "{}")), blank)
 
 
 def _error(status: int, why: str) -> web.Response:
