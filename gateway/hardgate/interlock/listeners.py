@@ -85,7 +85,8 @@ def listen_for_stops(site: Path, plant: Plant, door: Door, measures: Measures) -
         if may_wait.acquire(blocking=False):
             plant.until_safe(stop.devices, SAFE_WAIT)
             may_wait.release()
-            measures.took("stop", boot_time() - began.boot)
+            if stop.count == 1:  # in a flood of repeats, the safe steps rest on purpose
+                measures.took("stop", boot_time() - began.boot)
         with plant.engine as now:
             devices = [messages.device_status(plant.core.state, name, now) for name in stop.devices]
         reply = pb.StopResponse(

@@ -4,12 +4,11 @@ import threading
 from bisect import bisect_left
 from collections import Counter, defaultdict
 
-from hardgate_envelopes.facts import Fact, Notified, Observed, Stopped, Tripped
+from hardgate_envelopes.facts import Decided, Fact, Notified, Observed, Stopped, Tripped
 from hardgate_proto.v1 import hardgate_pb2 as pb
 from hardgate_proto.v1 import interlock_pb2
 
 UPPER_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 30.0)
-_DECISIONS = {number: name.partition("_")[2].lower() for name, number in pb.Decision.items()}
 
 
 class Measures:
@@ -20,16 +19,20 @@ class Measures:
         self._sums = defaultdict[str, float](float)
 
     def answered(self, receipt: pb.Receipt, seconds: float) -> None:
-        """From replies, since the ledger only counts the refusals of a flood."""
-        if not receipt.dry_run:
-            refused = receipt.decision == pb.DECISION_REFUSED and receipt.refusals
-            code = receipt.refusals[0].code if refused else ""
-            self._count("decisions", _DECISIONS[receipt.decision], code)
-            if receipt.decision == pb.DECISION_PERMITTED:
-                self.took("command", seconds)
+        """Refusals are counted here, since in a flood the ledger does not get each one."""
+        if receipt.dry_run:
+            return
+        if receipt.decision == pb.DECISION_PERMITTED:
+            self.took("command", seconds)
+        elif receipt.refusals and not receipt.refusals[0].code.startswith("approval_"):
+            self._count("decisions", "refused", receipt.refusals[0].code)
 
     def recorded(self, fact: Fact) -> None:
         match fact:
+            case Decided(dry_run=False, decision="permitted" | "pending"):
+                self._count("decisions", fact.decision, "")
+            case Decided(dry_run=False) if fact.refusals[0].code.startswith("approval_"):
+                self._count("decisions", "refused", fact.refusals[0].code)
             case Observed() if fact.outcome != "running":
                 self._count("outcomes", fact.outcome)
             case Stopped():
