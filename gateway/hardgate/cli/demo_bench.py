@@ -1,4 +1,4 @@
-"""Sets up the demo's plant, site and processes, and takes all of them down again."""
+"""Sets up the demo's simulated site and its agent, and takes them down again."""
 
 import os
 import signal
@@ -14,14 +14,10 @@ from typing import TypeVar
 
 from hardgate.cli.output import CommandError
 from hardgate.client import HardgateError, connect
+from hardgate.simulating.control import Control
 from hardgate.site.credentials import issue
-from hardgate.site.loading import Site, load
-from hardgate.site.simulation import load_simulation
 from hardgate.watchdog.children import ENDING_SIGNALS
 from hardgate_simulators.demo import SITE
-from hardgate_simulators.plant import Plant
-from hardgate_simulators.wire.contract import Live
-from hardgate_simulators.wire.serving import serving
 
 T = TypeVar("T")
 
@@ -87,16 +83,15 @@ class Bench:
         for number in ENDING_SIGNALS:
             stack.callback(signal.signal, number, signal.signal(number, self._end))
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hardgate-")))
-        site = load(SITE)
-        self.plant = Live(Plant(site.devices, load_simulation(site)))
         self.address = self._reserve_address()
-        self._console = self._reserve_address()
-        self.console_url = f"http://{self._console}/"
-        self._write_site(site)
+        console = self._reserve_address()
+        self.console_url = f"http://{console}/"
         self.agent_token = issue(self.folder, "you", "agent", ["heater.*"], _TOKEN_LIFETIME)
         self.operator_token = issue(self.folder, "operator", "operator", [], _TOKEN_LIFETIME)
-        self._run = self._start("run", ["hardgate", "run", str(self.folder)], {})
+        where = [f"--state={self.folder}", f"--listen={self.address}", f"--console={console}"]
+        self._run = self._start("run", ["hardgate", "run", str(SITE), "--simulate", *where], {})
         self.require(self._run.next_line, "the site to start")
+        self.plant = Control(self.folder)
         self._operator = stack.enter_context(connect(self.address, self.operator_token))
         self.require(self._reset, "the start-up stop to clear")
 
@@ -140,18 +135,6 @@ class Bench:
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reservation.bind(("127.0.0.1", 0))
         return f"127.0.0.1:{reservation.getsockname()[1]}"
-
-    def _write_site(self, site: Site) -> None:
-        listen = site.settings.listen
-        moves = {listen.grpc: self.address, listen.console: self._console}
-        # To the interlock these devices are real, so only the name can tell the console's reader.
-        moves[site.settings.name] = "simulated demo"
-        for name, keys in self._stack.enter_context(serving(site.devices, self.plant)).items():
-            moves[site.devices[name].address] = str(keys["address"])
-        for name, text in site.files.items():
-            for old, new in moves.items():
-                text = text.replace(f'"{old}"', f'"{new}"')
-            (self.folder / name).write_text(text, encoding="utf-8")
 
     def _reset(self) -> bool:
         """Refused until the first readings have come."""

@@ -162,10 +162,10 @@ class Story:
                 return now
 
     def _truth(self) -> Truth:
-        with self._bench.plant.held() as plant:
-            now: dict[str, Any] = plant.truth()
-            temperatures = now["heater.temperature"], now["guard.temperature"]
-            return Truth(plant.time, now["heater.enabled"], *temperatures, tuple(plant.orders))
+        plant = self._bench.plant
+        now = plant.truth()
+        temperatures = now["heater.temperature"], now["guard.temperature"]
+        return Truth(plant.time(), now["heater.enabled"], *temperatures, tuple(plant.orders()))
 
     def _heading(self, text: str) -> None:
         self._tell("")

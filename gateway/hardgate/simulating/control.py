@@ -43,6 +43,10 @@ class Control:
         """By "device.point", in the point's unit: what is so, whatever the sensors say."""
         return dict(self._ask(do="truth"))
 
+    def time(self) -> float:
+        """The plant's own, in seconds since it began."""
+        return float(self._ask(do="time"))
+
     def orders(self) -> list[tuple[float, str, Any]]:
         """What has reached the devices: the plant's time, "device.name", and value or arguments."""
         return [(time, target, given) for time, target, given in self._ask(do="orders")]

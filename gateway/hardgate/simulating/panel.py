@@ -23,7 +23,7 @@ _PATIENCE = 5.0
 
 
 class _Request(Model):
-    do: Literal["inject", "clear", "list", "truth", "orders"]
+    do: Literal["inject", "clear", "list", "truth", "time", "orders"]
     kind: str = ""
     target: str = ""
     amount: float | None = None
@@ -76,6 +76,8 @@ def _obey(request: _Request, plant: Live) -> object:
             return [(fault.kind, fault.target, fault.amount) for fault in plant.faults]
         case "truth":
             return plant.truth()
+        case "time":
+            return plant.time
         case "orders":
             return plant.orders
     return None
