@@ -6,7 +6,7 @@ const names = (items) => items.map((one) => one.name).join(", ");
 
 function judge({ live, fault, heardAt, now, hello }) {
   if (!live) {
-    const since = heardAt ? `Nothing heard since ${clock(heardAt)}` : "Nothing heard";
+    const since = heardAt ? `Not live since ${clock(heardAt)}` : "Not live";
     const warning = "Devices may be on. STOP may not work: use the emergency stop.";
     return ["lost", "NO CONNECTION", warning, `${since}: ${fault}.`];
   }
@@ -20,8 +20,8 @@ function judge({ live, fault, heardAt, now, hello }) {
   const all = devices.every((one) => one.latched || one.safe_state === "SAFE_STATE_NONE");
   const which = all ? "All devices" : `Only ${names(devices.filter((one) => one.latched))}`;
   const [first] = stops;
-  const more = stops.length > 1 ? ` (first of ${stops.length} stops)` : "";
-  const detail = `${which}, at ${clock(first.time)}${more}, by ${stopper(first)}: ${first.reason}`;
+  const lead = stops.length > 1 ? `First of ${stops.length} stops at` : "At";
+  const detail = `${which}. ${lead} ${clock(first.time)}, by ${stopper(first)}: ${first.reason}`;
   return ["stopped", all ? "STOPPED" : "PARTLY STOPPED", warning, detail];
 }
 

@@ -2,6 +2,7 @@
 import { call, notice } from "./calls.js";
 import { role, token } from "./credential.js";
 import { $, el, put, set, show } from "./dom.js";
+import { scene } from "./feed.js";
 
 const REACH_MS = 700;
 const MAX_REACH_MS = 2500;
@@ -37,7 +38,8 @@ export function button(label, { method, roles, request, told, careful = false })
     }
     if (!roles.includes(role())) {
       if (!$("#sign-in").hidden) $("#token").focus();
-      return notice("warn", `Nothing was done: sign in as ${roles.join(" or ")} first.`);
+      const welcome = roles.filter((one) => one !== "operator" || scene.hello.operators !== "local");
+      return notice("warn", `Nothing was done: sign in as ${welcome.join(" or ")} first.`);
     }
     state.busy = true;
     const reply = await call(method, token(), request());
@@ -75,7 +77,7 @@ export function forOperators(...controls) {
 }
 
 export function reasonField() {
-  const field = Object.assign(el("input"), { placeholder: "Reason (optional)", maxLength: 1000 });
-  set(field, "aria-label", "Reason");
+  const field = Object.assign(el("input"), { placeholder: "Reason", maxLength: 1000 });
+  set(field, "aria-label", "Reason (optional)");
   return field;
 }

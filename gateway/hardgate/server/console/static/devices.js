@@ -6,7 +6,8 @@ function holder({ lease, latched, local }) {
   if (local) return "A person has it at its front panel";
   if (!lease) return latched ? "Stopped until it is reset" : "Nobody holds it";
   const left = duration(lease.lapses_in_seconds);
-  return `Held by ${lease.holder}; ${lease.unattended ? `unattended, lapses in ${left}` : `lapses in ${left} if silent`}`;
+  const [how, unless] = lease.unattended ? [", unattended", ""] : ["", " if it falls silent"];
+  return `Held by ${lease.holder}${how}\nLapses in ${left}${unless}`;
 }
 
 const drawCards = rows($("#devices ul"), (device) => device.name, ({ name }) => {

@@ -34,7 +34,9 @@ function draw() {
   set($("main"), "data-live", scene.live);
   show($("main"), scene.now);
   credential.draw(scene);
-  if (!scene.now || document.hidden) return;
+  if (!scene.now) return;
+  // Out of sight, only the plots have work to do: they collect their samples.
+  if (document.hidden) return panels.has("plots") && drawPanel("plots");
   const still = controls.reaching();
   for (const name of panels.keys()) {
     if (!(still && WITH_BUTTONS.includes(name))) drawPanel(name);

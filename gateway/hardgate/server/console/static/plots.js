@@ -94,6 +94,7 @@ export function draw(scene) {
   }
   known = { devices, history, events };
   if (scene.live) for (const plot of plots) sample(plot, now);
+  if (document.hidden) return;
   const due = Math.abs(now.time - paintedAt) >= STEP;
   if (due) paintedAt = now.time;
   const covered = Math.max(0, ...plots.map(({ samples }) => now.time - (samples[0]?.[0] ?? now.time)));
