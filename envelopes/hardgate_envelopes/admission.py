@@ -7,7 +7,7 @@ from dataclasses import replace
 from hardgate_envelopes.authority.credentials import Credential
 from hardgate_envelopes.catalog import device_of
 from hardgate_envelopes.commands import MAX_LABEL, MAX_REASON, turned_away
-from hardgate_envelopes.decision import Verdict, decide
+from hardgate_envelopes.decision import Verdict, decide, is_safe_value
 from hardgate_envelopes.executions import Execution
 from hardgate_envelopes.facts import Decided, Denied, Fact, Requested
 from hardgate_envelopes.oversight import working
@@ -42,8 +42,7 @@ def submit(
         return receipt_from(earlier)
 
     command = command if command.id else replace(command, id=state.new_id())
-    life = DEFAULT_LIFE if command.expires is None else command.expires - now.wall
-    expires = now.boot + min(life, LONGEST_LIFE)
+    expires = deadline(now, command)
     verdict = decide(state, now, credential, command, expires)
     asking = bool(verdict.approval) and not verdict.refusals
     if asking and (refusal := _may_not_ask(state, now, by, command)):
@@ -84,6 +83,11 @@ def submit(
     return receipt
 
 
+def deadline(now: Now, command: Command) -> float:
+    life = DEFAULT_LIFE if command.expires is None else command.expires - now.wall
+    return now.boot + min(life, LONGEST_LIFE)
+
+
 def approved(state: State, now: Now, request: Request) -> Decided | Execution:
     """Decides it afresh. The approval lifts no limit: it only ends the waiting."""
     who, command, expires = request.credential, request.command, now.boot + DEFAULT_LIFE
@@ -108,7 +112,13 @@ def _may_not_ask(state: State, now: Now, by: str, command: Command) -> Refusal |
 def _decided(
     state: State, now: Now, by: str, command: Command, verdict: Verdict, asking: bool
 ) -> Decided:
-    target, payload = verdict.target, verdict.payload
+    target, payload, readings = verdict.target, verdict.payload, state.readings
+    points = state.rules.observed(target.name) if target else ()
+    if target and payload and is_safe_value(state, target, payload):  # is it that step's turn?
+        earlier = state.rules.plans[target.device].points_before(target.name)
+        points = tuple(dict.fromkeys((*points, *earlier)))
+    before = readings.show(points, now.boot)
+    good = (one.point for one in before if one.quality == "good")
     return Decided(
         by,
         command.id,
@@ -116,10 +126,12 @@ def _decided(
         "refused" if verdict.refusals else "pending" if asking else "permitted",
         target.with_units(payload.values) if target and payload else {},
         verdict.refusals,
-        state.readings.show(state.rules.observed(target.name) if target else (), now.boot),
+        before,
         command.dry_run,
         verdict.unchecked,
         () if command.dry_run or asking else verdict.charges,
+        tuple(p for p in good if state.changing(p) or readings.current(p, now.boot) is None),
+        verdict.approval,
     )
 
 

@@ -72,6 +72,10 @@ class Decided:
     unchecked: tuple[str, ...] = ()
     #: They are given back only if the outcome is `not_sent`.
     charges: tuple[Charge, ...] = ()
+    #: The points in `before` that were good, and yet unknown to it since they were being changed.
+    changing: tuple[str, ...] = ()
+    #: The rule by which it needs an operator's approval, if it does.
+    approval: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -405,6 +409,20 @@ class Drilled:
 
 
 @dataclass(frozen=True, slots=True)
+class SetAside:
+    """This ledger follows one that cannot be used. What that one had spent is unknown."""
+
+    kind: ClassVar[str] = "set_aside"
+    by: str
+    reason: str
+    #: Where the old one is, if anywhere, and what was wrong with it.
+    moved_to: str
+    problem: str
+    #: The budgets' meters. Each counts as spent until it is refilled or its window has passed.
+    forfeited: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Started:
     kind: ClassVar[str] = "start"
     site: str
@@ -447,6 +465,8 @@ class Snapshot:
     runs: tuple[Run, ...] = ()
     #: By channel: the record up to which it has been told.
     notified: Mapping[str, int] = field(default_factory=dict)
+    #: By budget: when it was taken as spent.
+    forfeited: Mapping[str, float] = field(default_factory=dict)
 
 
 Fact = (
@@ -478,6 +498,7 @@ Fact = (
     | RunChanged
     | Notified
     | Drilled
+    | SetAside
     | Started
     | Configured
     | Snapshot

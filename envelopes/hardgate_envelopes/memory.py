@@ -16,6 +16,7 @@ from hardgate_envelopes.facts import (
     Refilled,
     Run,
     RunChanged,
+    SetAside,
     Snapshot,
     Stopped,
     Switched,
@@ -47,6 +48,7 @@ class Memory:
         self._astray: dict[str, float] = {}
         self._on_since: dict[str, float] = {}
         self._refilled: dict[str, float] = {}
+        self._forfeited: dict[str, float] = {}
         self._last, self._offset = -math.inf, 0.0
         self._reminded: dict[str, float] = {}
 
@@ -78,6 +80,12 @@ class Memory:
     def since_refill(self, now: float, meter: str) -> float:
         return self.clock(now) - self._refilled.get(meter, -math.inf)
 
+    def forfeit_for(self, now: float, meter: str, window: float | None) -> float:
+        """For how much longer a budget counts as spent because its ledger was set aside."""
+        if meter not in self._forfeited:
+            return 0.0
+        return max(0.0, self._forfeited[meter] + (window or math.inf) - self.clock(now))
+
     def apply(self, now: float, fact: Fact) -> None:
         self._offset += max(0.0, self._last - now)
         self._last, time = now, self.clock(now)
@@ -100,7 +108,11 @@ class Memory:
                 self._charge(time, fact)
             case Refilled():
                 self.meters.refill(fact.meter, fact.key)
-                self._refilled |= {fact.meter: time} if fact.key is None else {}
+                if fact.key is None:
+                    self._refilled[fact.meter] = time
+                    self._forfeited.pop(fact.meter, None)
+            case SetAside():
+                self._forfeited |= dict.fromkeys(fact.forfeited, time)
             case Stopped() | Cleared():
                 self.latch.apply(fact)
             case CredentialChanged():
@@ -152,6 +164,7 @@ class Memory:
             tuple(self.register),
             tuple(self.runs.values()),
             dict(self.notified),
+            dict(self._forfeited),
         )
 
     def _restore(self, now: float, snapshot: Snapshot) -> None:
@@ -163,5 +176,5 @@ class Memory:
         self._offset, self._astray = snapshot.clock - now, dict(snapshot.astray)
         self.meters, self.register = Meters(snapshot.spent), Register(snapshot.procedures)
         self.runs = {one.agent: one for one in snapshot.runs}
-        self.notified = dict(snapshot.notified)
+        self.notified, self._forfeited = dict(snapshot.notified), dict(snapshot.forfeited)
         self._on_since, self._refilled = dict(snapshot.on_since), dict(snapshot.refilled)

@@ -108,6 +108,9 @@ LATER_KINDS = [
     facts.Notified("lab", False, "bench: STOP", 7, "no answer"),
     facts.Drilled("operator"),
     facts.Snapshot(notified={"lab": 7}),
+    facts.Decided("agent", "c1", TARGET, "pending", {}, (), (), changing=(TARGET,), approval="r"),
+    facts.SetAside("olga", "a bad disk", "ledger-1", "damaged", ("budgets.doses",)),
+    facts.Snapshot(forfeited={"budgets.doses": 5.0}),
 ]
 
 

@@ -37,6 +37,8 @@ class Allowance:
         return Charge(self.meter, key, _rounded(base, _CHARGED), self.window)
 
     def used(self, memory: Memory, now: float, key: str = "") -> Decimal:
+        if memory.forfeit_for(now, self.meter, self.window):
+            return self._most
         return memory.meters.used(memory.clock(now), self.meter, key, self.window)
 
     def left(self, memory: Memory, now: float, key: str = "") -> Decimal:
@@ -53,6 +55,9 @@ class Allowance:
         """When a charge that does not fit now will."""
         if decimal(charge.amount) > self._most:
             return "never all of this at once"
+        if forfeit := memory.forfeit_for(now, self.meter, self.window):
+            soon = f", or in {_at_the_earliest(forfeit)}" if self.window else ""
+            return f"this after a refill{soon}: what was spent is lost with an earlier ledger"
         wait = memory.meters.wait(memory.clock(now), charge, self._most)
         return "this after a refill" if wait is None else f"this in {_at_the_earliest(wait)}"
 

@@ -130,6 +130,8 @@ class BoundBudget:
     def spent(self, memory: Memory, now: float) -> dict[str, Decimal]:
         """By key. A budget without `per` has the one key ""."""
         keys = memory.meters.keys(self.allowance.meter) if self.per else [""]
+        if memory.forfeit_for(now, self.allowance.meter, self.allowance.window):
+            keys = [""]  # which stands for every key
         timed = (draw for draw in self.draws.values() if isinstance(draw, TimeDraw))
         running = sum(d.running(memory, now, memory.on_for(now, d.point)) for d in timed)
         return {key: self.allowance.used(memory, now, key) + decimal(running) for key in keys}

@@ -71,6 +71,12 @@ class Plan:
         assert isinstance(send, Send)
         return send.payload.values["value"]
 
+    def points_before(self, point: str) -> list[str]:
+        """All that `reaches` may look at."""
+        *earlier, own = self.steps[: self.last_write[point] + 1]
+        conditions = (own.when, *(c for step in earlier for c in (step.proof, step.when)))
+        return [name for one in conditions if one for name in one.points]
+
     def reaches(self, point: str, view: View) -> bool:
         """Whether the safe steps would write this point next: all that comes before it holds."""
         *earlier, own = self.steps[: self.last_write[point] + 1]

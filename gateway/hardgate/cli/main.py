@@ -26,7 +26,7 @@ COMMANDS = {
     "safe": ("processes", "run every device's safe steps, with no daemon and no ledger"),
     "units": ("units", "write the files that run a site under systemd"),
     "token": ("token", "issue, list and revoke credentials, or make a child token"),
-    "log": ("log", "show, verify or export the ledger"),
+    "log": ("log", "question the ledger: show, explain, verify, replay and more"),
     "status": ("observe", "show stops, leases, links, alarms and budgets"),
     "devices": ("observe", "list the devices"),
     "describe": ("observe", "print a device's reference file"),

@@ -175,6 +175,14 @@ def tell(entry: Entry) -> list[str]:
             return [label, f"{entry.channel}: {entry.subject!r}", entry.detail]
         case facts.Drilled():
             return ["notify", f"{entry.by} asks for a test message"]
+        case facts.SetAside():
+            return [
+                "SET ASIDE",
+                _and(f"{entry.by} carries on without the earlier ledger", entry.problem),
+                entry.reason and f"reason: {entry.reason!r}",
+                entry.moved_to and f"it is in {entry.moved_to}",
+                _listed("taken as spent", entry.forfeited),
+            ]
         case facts.Started():
             return ["start", f"hardgate {entry.version} at site {entry.site}"]
         case facts.Configured():

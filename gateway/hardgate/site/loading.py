@@ -66,6 +66,17 @@ def load(folder: Path, instead: Mapping[str, str] | None = None) -> Site:
     return _load(folder, lambda name: texts.get(name) or read_text(locate(source, name)), stand_in)
 
 
+def load_recorded(folder: Path, files: Mapping[str, str]) -> Site:
+    """From the texts in a ledger, to judge by and never to run. Raises `SiteError`."""
+
+    def read(name: str) -> str:
+        if name not in files:
+            raise OSError("it is not in the ledger")
+        return files[name]
+
+    return _load(folder, read, None)
+
+
 def edited(site: Site) -> list[str]:
     """The names of its files that now have another text on disk, or none."""
     names = []

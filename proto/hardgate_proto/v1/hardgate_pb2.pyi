@@ -477,6 +477,7 @@ class DeviceDescription(_message.Message):
     MAX_IDLE_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_UNATTENDED_SECONDS_FIELD_NUMBER: _builtins.int
     PROCEDURES_FIELD_NUMBER: _builtins.int
+    COMMON_REFUSALS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     site: _builtins.str
     notes: _builtins.str
@@ -508,6 +509,10 @@ class DeviceDescription(_message.Message):
     def procedures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The promoted procedures that this credential may run, and that rest on this device."""
 
+    @_builtins.property
+    def common_refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___CommonRefusal]:
+        """What has lately been refused most on this device, under the present envelope."""
+
     def __init__(
         self,
         *,
@@ -524,16 +529,48 @@ class DeviceDescription(_message.Message):
         max_idle_seconds: _builtins.float = ...,
         max_unattended_seconds: _builtins.float | None = ...,
         procedures: _abc.Iterable[_builtins.str] | None = ...,
+        common_refusals: _abc.Iterable[Global___CommonRefusal] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_unattended_seconds", b"_max_unattended_seconds", "max_unattended_seconds", b"max_unattended_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_unattended_seconds", b"_max_unattended_seconds", "actions", b"actions", "credential", b"credential", "leave_on", b"leave_on", "max_idle_seconds", b"max_idle_seconds", "max_silence_seconds", b"max_silence_seconds", "max_unattended_seconds", b"max_unattended_seconds", "monitors", b"monitors", "name", b"name", "notes", b"notes", "points", b"points", "procedures", b"procedures", "safe_steps", b"safe_steps", "site", b"site"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_unattended_seconds", b"_max_unattended_seconds", "actions", b"actions", "common_refusals", b"common_refusals", "credential", b"credential", "leave_on", b"leave_on", "max_idle_seconds", b"max_idle_seconds", "max_silence_seconds", b"max_silence_seconds", "max_unattended_seconds", b"max_unattended_seconds", "monitors", b"monitors", "name", b"name", "notes", b"notes", "points", b"points", "procedures", b"procedures", "safe_steps", b"safe_steps", "site", b"site"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_unattended_seconds: _TypeAlias = _typing.Literal["max_unattended_seconds"]  # noqa: Y015
     _WhichOneofArgType__max_unattended_seconds: _TypeAlias = _typing.Literal["_max_unattended_seconds", b"_max_unattended_seconds"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_unattended_seconds) -> _WhichOneofReturnType__max_unattended_seconds | None: ...
 
 Global___DeviceDescription: _TypeAlias = DeviceDescription  # noqa: Y015
+
+@_typing.final
+class CommonRefusal(_message.Message):
+    """It holds nothing that an agent wrote."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    target: _builtins.str
+    """The point or action, `Refusal.code` and `Refusal.rule`."""
+    code: _builtins.str
+    rule: _builtins.str
+    count: _builtins.int
+    def __init__(
+        self,
+        *,
+        target: _builtins.str = ...,
+        code: _builtins.str = ...,
+        rule: _builtins.str = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "count", b"count", "rule", b"rule", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CommonRefusal: _TypeAlias = CommonRefusal  # noqa: Y015
 
 @_typing.final
 class Shape(_message.Message):
@@ -1717,6 +1754,45 @@ class Health(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Health: _TypeAlias = Health  # noqa: Y015
+
+@_typing.final
+class GetCheckpointRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetCheckpointRequest: _TypeAlias = GetCheckpointRequest  # noqa: Y015
+
+@_typing.final
+class GetCheckpointResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFUSALS_FIELD_NUMBER: _builtins.int
+    RECORD_FIELD_NUMBER: _builtins.int
+    record: _builtins.str
+    """The record's stored bytes, which are ASCII JSON: see docs/ledger-format.md."""
+    @_builtins.property
+    def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Refusal]: ...
+    def __init__(
+        self,
+        *,
+        refusals: _abc.Iterable[Global___Refusal] | None = ...,
+        record: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record", "refusals", b"refusals"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetCheckpointResponse: _TypeAlias = GetCheckpointResponse  # noqa: Y015
 
 @_typing.final
 class TestNotificationsRequest(_message.Message):

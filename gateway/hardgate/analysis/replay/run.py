@@ -1,0 +1,254 @@
+"""Walks the ledger and the flight recorder together."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from hardgate.analysis.replay.deciding import compare, decide_again, hidden_cause, told
+from hardgate.analysis.replay.result import Difference, Lack, Replay
+from hardgate.analysis.replay.understudy import Understudy
+from hardgate.analysis.replay.watching import Watching
+from hardgate.ledger.reader import read
+from hardgate.ledger.recorder import recorded
+from hardgate.ledger.records import Checkpoint, Entry, Gap, Record
+from hardgate.ledger.search import configuration
+from hardgate.site.documents import ENVELOPE
+from hardgate.site.loading import SiteError, load_recorded
+from hardgate_envelopes import facts
+from hardgate_envelopes.authority.credentials import INTERLOCK
+from hardgate_envelopes.memory import Memory
+from hardgate_envelopes.rules import Rules
+from hardgate_envelopes.values import Now, Reading
+
+#: Seconds without a row after which the recorder has missed some. It writes one every ten.
+SILENCE = 12.0
+
+
+def replay(
+    site: Path,
+    envelope: str | None = None,
+    since: float = -math.inf,
+    progress: Callable[[int], None] = lambda seq: None,
+) -> Replay:
+    """`envelope` is a proposed one's text. What came before `since` counts, and is not reported.
+
+    Raises `LedgerError`.
+    """
+    walk, rows = _Walk(site, envelope, since), recorded(site)
+    row = next(rows, None)
+    for _, record in read(site):
+        while row and row[0] <= record.wall:
+            walk.row(*row)
+            row = next(rows, None)
+        walk.record(record)
+        progress(record.seq)
+    while row:  # a quiet bench writes no records
+        walk.row(*row)
+        row = next(rows, None)
+    walk.look_back(walk.now.wall)
+    return walk.result
+
+
+class _Walk:
+    def __init__(self, site: Path, envelope: str | None, since: float) -> None:
+        self._site, self._envelope, self._since = site, envelope, since
+        self.result, self.now, self._seq = Replay(), Now(0.0, 0.0), 0
+        self._memory, self._whole = Memory(), False
+        self._files: facts.Configured | None = None
+        self._rules: tuple[Rules, Rules] | None = None
+        self._stage: tuple[Understudy, Watching] | None = None
+        self._asked: dict[tuple[str, str], facts.Requested] = {}
+        self._paused: facts.RunChanged | None = None
+        #: When the recorder last had a row, or the interlock started. None before the first start.
+        self._heard: float | None = None
+        self._restarted = False
+
+    def row(self, wall: float, readings: dict[str, Reading]) -> None:
+        if not self._stage or wall < self.now.wall:
+            return
+        state, watching = self._stage
+        self.look_back(wall)
+        self._heard, now = wall, Now(self.now.boot + wall - self.now.wall, wall)
+        self.now = now
+        state.see(
+            now, (one for one in readings.values() if one.point in state.rules.catalog.max_age)
+        )
+        self._watch(watching)
+
+    def look_back(self, wall: float) -> None:
+        if self._stage and self._heard is not None and wall - self._heard > SILENCE:
+            self._lack(
+                "the flight recorder has no readings, so no monitor was judged", self._heard, wall
+            )
+            self._stage[1].interrupted()
+            self._heard = wall
+
+    def record(self, record: Record) -> None:
+        entry = record.entry()
+        if isinstance(entry, facts.Started):
+            self.look_back(self.now.wall)
+        self.now, self._seq = Now(record.boot, record.wall), record.seq
+        self.result.records += 1
+        if (
+            isinstance(entry, facts.RunChanged)
+            and entry.by == INTERLOCK
+            and entry.change == "paused"
+        ):
+            self._paused = entry  # it is recorded ahead of the refusal that caused it
+            return
+        if self._paused and not isinstance(entry, facts.Requested | facts.Decided):
+            self._apply(self._paused)
+            self._paused = None
+        self._follow(entry)
+
+    def _follow(self, entry: Entry) -> None:
+        match entry:
+            case Checkpoint():
+                pass
+            case Gap():
+                self._whole = False
+                self._lack(f"{entry.dropped} facts were lost, so nothing is judged in this segment")
+            case facts.Snapshot():
+                if not self._whole:
+                    self._memory, self._whole, self._heard = Memory(), True, self.now.wall
+                    self._apply(entry)
+                    self._configure(configuration(self._site, self._seq), reload=False)
+            case facts.Started():
+                self._heard, self._asked, self._restarted = self.now.wall, {}, True
+                self._configure(self._files, reload=False)
+            case facts.Configured():
+                self._apply(entry)
+                self._configure(entry, reload=True)
+            case facts.Requested():
+                self._asked[entry.by, entry.command.id] = entry
+            case facts.Decided():
+                self._decision(entry)
+            case facts.Switched() if self._envelope is not None:
+                pass  # the understudy's own outputs keep the time, by the proposed limits
+            case _:
+                self._apply(entry)
+                if self._stage:
+                    self._act(entry, *self._stage)
+
+    def _act(self, fact: facts.Fact, state: Understudy, watching: Watching) -> None:
+        now = self.now
+        match fact:
+            case facts.Leased():
+                state.lease(fact)
+            case facts.LeaseEnded():
+                state.leases.end(fact.device, fact.why)
+            case facts.Observed():
+                state.see(now, fact.after)
+                self._ended(state, fact)
+            case facts.MadeSafe():
+                state.made_safe(now, fact)
+                state.see(now, fact.saw)
+            case facts.Changed():
+                state.see(now, [fact.after])
+            case facts.Recovered():
+                state.see(now, fact.saw)
+                watching.recovered(fact)
+            case facts.Tripped():
+                state.see(now, fact.saw)
+                trips = watching.tripped(now, fact)
+                self.result.trips += trips is not None and now.wall >= self._since
+                if trips is False:
+                    self._differs("does_not_trip", fact.rule, fact.rule, fact.detail, "it holds")
+        watching.forget_idle()
+
+    def _ended(self, state: Understudy, fact: facts.Observed) -> None:
+        running = state.running.get(fact.target)
+        if running and fact.outcome == "running":
+            state.outputs.turn_on(self.now.boot, fact.target, running.payload.values)
+        elif running and fact.outcome != "unknown":  # which may be running yet, and be cancelled
+            state.outputs.turn_off(self.now.boot, fact.target)
+            del state.running[fact.target]
+
+    def _decision(self, decided: facts.Decided) -> None:
+        key = decided.by, decided.id
+        approved = not decided.dry_run and key in self._memory.unfinished
+        waits = decided.decision == "pending" and not decided.dry_run
+        asked = self._asked.get(key) if waits else self._asked.pop(key, None)
+        again = self._again(asked, decided, approved) if asked and self._whole else None
+        if again and self._envelope is not None:  # it spends what the proposed envelope charges
+            if again.decision == "permitted" and decided.decision != "permitted":
+                self._apply(again)
+                self._apply(facts.Observed(*key, decided.target, "sent"))
+                self._asked.pop(key, None)
+                return
+            decided = facts.replace(decided, charges=again.charges)
+        self._apply(decided)
+
+    def _again(
+        self, asked: facts.Requested, decided: facts.Decided, approved: bool
+    ) -> facts.Decided | None:
+        if not self._stage:
+            return None
+        (state, watching), command, counts = (
+            self._stage,
+            asked.command,
+            self.now.wall >= self._since,
+        )
+        about = f"{asked.by}: {command.target} [{command.id}]" + " (dry run)" * command.dry_run
+        if code := hidden_cause(state, command, decided):
+            self.result.taken[code] += counts
+            return None
+        if not (who := state.credential(asked.credential)):
+            self._lack(f"{about}: its credential is not on record")
+            return None
+        if self._heard is None or self.now.wall - self._heard > SILENCE:
+            state.readings.known.clear()
+        again = decide_again(state, self.now, who, command, decided, approved)
+        if lacking := sorted(state.readings.lacking):
+            self._lack(f"{about}: there is no reading of {', '.join(lacking)}")
+            return None
+        self.result.decisions += counts
+        change, rule = compare(decided, again)
+        if change and not (change == "otherwise" and self._envelope is not None):
+            self._differs(change, rule, about, told(decided), told(again))
+        target = state.rules.catalog.targets.get(command.target)
+        sent = decided.decision == "permitted" and not command.dry_run
+        if sent and target and target.name not in state.rules.catalog.max_age:
+            value = decided.values.get("value")
+            if target.operation == "write" and value and value.value is not None:
+                state.set(self.now, target.name, value.value)  # no reading will show it
+        return again
+
+    def _watch(self, watching: Watching) -> None:
+        watching.forget_idle()
+        for rule, why in watching.check(self.now) if self._whole else ():
+            self._differs("trips", rule, rule, "no trip", why)
+
+    def _configure(self, files: facts.Configured | None, *, reload: bool) -> None:
+        if files is not self._files:
+            self._files, self._rules = files, files and self._load(files)
+        earlier = self._stage[0] if self._stage and reload else None
+        self._stage = None
+        if self._rules:
+            was, rules = self._rules
+            state = Understudy(rules, self._memory, self.now, earlier)
+            state.journal.recalled = self._envelope is not None
+            self._stage = state, Watching(state, was)
+
+    def _load(self, files: facts.Configured) -> tuple[Rules, Rules] | None:
+        try:
+            was = load_recorded(self._site, files.files).rules
+            if self._envelope is None:
+                return was, was
+            return was, load_recorded(self._site, {**files.files, ENVELOPE: self._envelope}).rules
+        except SiteError as error:
+            self._lack(f"nothing is judged until the site's files next change: {error.lines[0]}")
+            return None
+
+    def _apply(self, fact: facts.Fact) -> None:
+        self._memory.apply(self.now.boot, fact)
+        if self._stage:
+            self._stage[0].journal.take()
+
+    def _differs(self, change: str, rule: str, about: str, was: str, now: str) -> None:
+        if self.now.wall >= self._since:
+            self.result.differs(Difference(self._seq, self.now.wall, change, rule, about, was, now))
+
+    def _lack(self, why: str, start: float | None = None, end: float | None = None) -> None:
+        if (end := end or self.now.wall) >= self._since:
+            self.result.lacked(Lack(self._seq, start or self.now.wall, end, why))

@@ -1,0 +1,120 @@
+"""The core's state, rebuilt from facts and recorded readings instead of from devices and callers."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from hardgate_envelopes import facts
+from hardgate_envelopes.authority.credentials import Credential
+from hardgate_envelopes.authority.leases import Lease
+from hardgate_envelopes.authority.roster import Roster
+from hardgate_envelopes.executions import Execution
+from hardgate_envelopes.memory import Memory
+from hardgate_envelopes.readings import Readings
+from hardgate_envelopes.rules import Rules
+from hardgate_envelopes.state import State
+from hardgate_envelopes.values import Now, Reading, Refusal, Value
+
+
+class Recorded(Readings):
+    """Each reading is as good as the interlock found it. Whatever is asked for in vain is noted."""
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__(rules.catalog, rules.plausible)
+        self.link_faults = dict.fromkeys(rules.catalog.devices, "")
+        self.known: dict[str, Reading] = {}
+        self.lacking: set[str] = set()
+
+    def value(self, point: str, now: float, since: float = -math.inf) -> Value | None:
+        if not (reading := self.known.get(point)):
+            if point in self._catalog.max_age:
+                self.lacking.add(point)
+            return None
+        span = self.plausible.get(point)
+        good = reading.quality == "good" and (not span or span.admits(reading.value))
+        return reading.value if good else None
+
+    def show(self, points: Iterable[str], now: float) -> tuple[Reading, ...]:
+        return tuple(self.known.get(p) or Reading(p, None, "", "missing", None) for p in points)
+
+
+class _Admitted(Roster):
+    def refusal(self, now: Now, credential_id: str) -> Refusal | None:
+        return None  # a request was recorded only once its token had been found valid
+
+
+class Understudy(State):
+    """It has no box, no supervisor's heartbeat and no safe steps under way: see `deciding.HIDDEN`."""
+
+    readings: Recorded
+
+    def __init__(
+        self, rules: Rules, memory: Memory, now: Now, earlier: "Understudy | None"
+    ) -> None:
+        attended = rules.supervision.model_copy(update={"max_silence": None})
+        super().__init__(replace(rules, estop=None, supervision=attended), "replay", now)
+        self.journal.memory, self.journal.recalled = memory, True
+        self.readings, self.roster = Recorded(rules), _Admitted(self.journal)
+        #: The points that the command in hand could not rely on.
+        self.unsettled: tuple[str, ...] = ()
+        #: By target: the long action that was last started, for the sake of its cancel.
+        self.running: dict[str, Execution] = {}
+        if earlier:  # a reload, which all of this outlives
+            self.leases, self.running, self.failing = (
+                earlier.leases,
+                earlier.running,
+                earlier.failing,
+            )
+            self.readings.known = earlier.readings.known
+            for name in earlier.outputs:
+                if name not in rules.catalog.points or rules.safe_value(name) is not None:
+                    self.outputs.turn_on(now.boot, name, earlier.outputs.values(name))
+
+    def changing(self, point: str, apart: Execution | None = None) -> bool:
+        return point in self.unsettled
+
+    def see(self, now: Now, readings: Iterable[Reading]) -> None:
+        """An output follows its reading, as it does in the interlock."""
+        for one in readings:
+            self.readings.known[one.point] = one
+            if one.quality == "good" and one.value is not None:
+                self.set(now, one.point, one.value)
+
+    def set(self, now: Now, point: str, value: Value) -> None:
+        if (safe := self.rules.safe_value(point)) is None:
+            return
+        if self.rules.catalog.points[point].same(value, safe):
+            self.outputs.turn_off(now.boot, point)
+        else:
+            self.outputs.turn_on(now.boot, point, {"value": value})
+
+    def lease(self, fact: facts.Leased) -> None:
+        if timers := self.rules.timers.get(fact.device):
+            lease = Lease(fact.lease, fact.device, fact.by, "", timers, 0, 0, until=math.inf)
+            self.leases.held[fact.device] = lease
+
+    def made_safe(self, now: Now, fact: facts.MadeSafe) -> None:
+        if fact.state in ("confirmed", "sent", "unpowered"):
+            for target in self.rules.catalog.targets_of(fact.device):
+                self.outputs.turn_off(now.boot, target.name)
+
+    def credential(self, credential_id: str) -> Credential | None:
+        fact = self.journal.memory.credentials.get(credential_id)
+        return fact and _credential(fact)
+
+
+def _credential(fact: facts.CredentialChanged) -> Credential:
+    """From the words in which `Roster` records one."""
+    grants, bounds, procedures = [], [], []
+    for text in fact.grants:
+        if text.startswith("procedure "):
+            procedures.append(text.removeprefix("procedure "))
+        elif " " in text:
+            ends = [part.split(" ", 2) for part in text.split(" and ")]
+            limits = {"min" if sign == ">=" else "max": end for _, sign, end in ends}
+            bounds.append({"name": ends[0][0], **limits})
+        elif text:
+            grants.append({"target": text})
+    fields = {"id": fact.credential, "name": fact.name, "role": fact.role, "expires": fact.expires}
+    fields |= {"grants": grants, "bounds": bounds, "procedures": procedures}
+    return Credential.model_validate(fields | {"parent": "" if "/" in fact.name else None})

@@ -1,0 +1,55 @@
+"""`hardgate log`: questions to a site's ledger. Only `checkpoint` asks a running site."""
+
+import argparse
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from hardgate.cli.output import CommandError, Exit
+from hardgate.ledger.records import LedgerError
+
+# Each has a module of its name, with `define_NAME(parser)`, which adds arguments and sets `job`.
+SUBCOMMANDS = {
+    "show": "print who asked what, what was decided and what was seen",
+    "explain": "trace a command, a trip or a stop from its cause to its final state",
+    "report": "write a run or an incident as one HTML page, with plots",
+    "export": "print records as JSON Lines or CSV",
+    "verify": "check the chain, the signatures and the meaning, and name the first bad record",
+    "checkpoint": "fetch the latest signed checkpoint, to keep elsewhere as a witness",
+    "replay": "put the recorded requests to today's core, or to a proposed envelope",
+    "findings": "group refusals, trips, unknown outcomes and near misses",
+    "archive": "move old segments away, so that the rest still verifies",
+    "set-aside": "put a damaged ledger aside, and carry on with budgets taken as spent",
+}
+
+
+class _Subcommand(argparse.ArgumentParser):
+    """Imports its module only if it is the one that was asked for."""
+
+    def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+        name = self.prog.rpartition(" ")[2].replace("-", "_")
+        # With a default, this would undo a --json that came before the subcommand.
+        self.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
+        )
+        if name != "checkpoint":
+            self.add_argument("site", metavar="SITE", type=Path, help="the site's folder")
+            self.set_defaults(run=_run)
+        getattr(import_module(f"{__name__}.{name}"), f"define_{name}")(self)
+        return super().parse_known_args(args, namespace)
+
+
+def define_log(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=_Subcommand)
+    for name, summary in SUBCOMMANDS.items():
+        commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+
+def _run(args: argparse.Namespace) -> int:
+    if not args.site.exists():
+        raise CommandError(f"{args.site} is not a site's folder", Exit.USAGE)
+    try:
+        return int(args.job(args))
+    except LedgerError as error:
+        raise CommandError(str(error)) from error
