@@ -1,6 +1,8 @@
 """From a click on STOP in Chromium to the first safe write on the heater's wire.
 
-Every console is a real page of one headless Chromium, drawing its plots, on the site's own cores.
+Of the twenty consoles, two are real pages that draw. The rest are the same WebSocket, opened by
+Chromium, whose messages are parsed and not drawn: the gateway does the same for both, and twenty
+screens would not be painted on its cores.
 The time runs from the browser's stamp on the release of the mouse button.
 """
 
@@ -14,12 +16,18 @@ from tests.console.browsing import DESKTOP, a_console, chromium, shows, stop_but
 from tests.harness.mishaps import OFF, patient_bench, written
 from tests.harness.waiting import boottime, until
 
-CLICKS, CONSOLES = 100, 20
+CLICKS, CONSOLES, PAGES = 100, 20, 2
 #: Seconds between a console's redraws.
 REDRAW = 0.25
 STAMP = """addEventListener("pointerup", (event) => {
     window.clicked = (Date.now() - (performance.now() - event.timeStamp)) / 1000;
 }, true)"""
+LISTEN = """(count) => Promise.all(Array.from({ length: count }, () => new Promise((live) => {
+    const feed = new WebSocket(`ws://${location.host}/feed`);
+    (window.feeds ??= []).push(feed);
+    feed.onopen = () => feed.send('{"token": ""}');
+    feed.onmessage = ({ data }) => JSON.parse(data).status && live();
+})))"""
 
 
 def open_console(browser, url):
@@ -49,19 +57,23 @@ def time_click(site, lab, page, pause):
     return 1000 * (first.time - clicked)
 
 
-def measure():
+def rows(site, lab, page, consoles):
     chance = random.Random(0)  # clicks must fall anywhere between redraws
+    ms = [time_click(site, lab, page, chance.uniform(0, REDRAW)) for _ in range(CLICKS)]
+    work = f"Click to first safe write, {consoles}"
+    yield Row(f"{work}, median", median(ms), "ms", 50)
+    yield Row(f"{work}, p99 of {CLICKS}", percentile(ms, 99), "ms", 50)
+
+
+def measure():
     port, console = a_console()
     url = f"http://127.0.0.1:{port}/"
     with folder_on_disk() as folder, patient_bench(folder, console) as site, chromium() as browser:
-        lab, pages = site.client(), [page := open_console(browser, url)]
+        lab, page = site.client(), open_console(browser, url)
         page.evaluate(STAMP)
         stop_button(page).hover()
-        for consoles, which in ((1, "1 console"), (CONSOLES, f"{CONSOLES} consoles")):
-            pages += [open_console(browser, url) for _ in range(consoles - len(pages))]
-            ms = [time_click(site, lab, page, chance.uniform(0, REDRAW)) for _ in range(CLICKS)]
-            for one in pages:
-                shows(one, "RUNNING")
-            work = f"Click to first safe write, {which}"
-            yield Row(f"{work}, median", median(ms), "ms", 50)
-            yield Row(f"{work}, p99 of {CLICKS}", percentile(ms, 99), "ms", 50)
+        yield from rows(site, lab, page, "1 console")
+        other, *_ = [open_console(browser, url) for _ in range(PAGES - 1)]
+        other.evaluate(LISTEN, CONSOLES - PAGES)
+        yield from rows(site, lab, page, f"{CONSOLES} consoles ({PAGES} drawn)")
+        assert other.evaluate("feeds.every((feed) => feed.readyState === WebSocket.OPEN)")
