@@ -42,6 +42,8 @@ class Replay:
     #: By change, then by rule. The lists hold the first `MAX_LISTED`.
     changes: dict[str, Counter[str]] = field(default_factory=dict)
     differences: list[Difference] = field(default_factory=list)
+    #: How many decisions could not be made again, and how many `Lack`s there were.
+    unjudged: int = 0
     lacking: int = 0
     lacks: list[Lack] = field(default_factory=list)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from hardgate.analysis.replay.deciding import compare, decide_again, hidden_cause, told
@@ -10,18 +11,19 @@ from hardgate.analysis.replay.understudy import Understudy
 from hardgate.analysis.replay.watching import Watching
 from hardgate.ledger.reader import read
 from hardgate.ledger.recorder import recorded
-from hardgate.ledger.records import Checkpoint, Entry, Gap, Record
+from hardgate.ledger.records import Checkpoint, Gap, Record
 from hardgate.ledger.search import configuration
 from hardgate.site.documents import ENVELOPE
 from hardgate.site.loading import SiteError, load_recorded
 from hardgate_envelopes import facts
-from hardgate_envelopes.authority.credentials import INTERLOCK
 from hardgate_envelopes.memory import Memory
 from hardgate_envelopes.rules import Rules
 from hardgate_envelopes.values import Now, Reading
 
 #: Seconds without a row after which the recorder has missed some. It writes one every ten.
 SILENCE = 12.0
+#: Seconds between looks at the monitors, however many records there are.
+STEP = 0.1
 
 
 def replay(
@@ -58,10 +60,9 @@ class _Walk:
         self._rules: tuple[Rules, Rules] | None = None
         self._stage: tuple[Understudy, Watching] | None = None
         self._asked: dict[tuple[str, str], facts.Requested] = {}
-        self._paused: facts.RunChanged | None = None
-        #: When the recorder last had a row, or the interlock started. None before the first start.
-        self._heard: float | None = None
-        self._restarted = False
+        self._paused: tuple[float, facts.RunChanged] | None = None
+        #: When the recorder last had a row or the interlock started, and the last look's boot time.
+        self._heard = self._watched = -math.inf
 
     def row(self, wall: float, readings: dict[str, Reading]) -> None:
         if not self._stage or wall < self.now.wall:
@@ -76,7 +77,7 @@ class _Walk:
         self._watch(watching)
 
     def look_back(self, wall: float) -> None:
-        if self._stage and self._heard is not None and wall - self._heard > SILENCE:
+        if self._stage and not self._is_heard(wall):
             self._lack(
                 "the flight recorder has no readings, so no monitor was judged", self._heard, wall
             )
@@ -84,27 +85,25 @@ class _Walk:
             self._heard = wall
 
     def record(self, record: Record) -> None:
-        entry = record.entry()
+        self.result.records += 1
+        if isinstance(entry := record.entry(), Checkpoint):
+            return
         if isinstance(entry, facts.Started):
             self.look_back(self.now.wall)
-        self.now, self._seq = Now(record.boot, record.wall), record.seq
-        self.result.records += 1
-        if (
-            isinstance(entry, facts.RunChanged)
-            and entry.by == INTERLOCK
-            and entry.change == "paused"
-        ):
-            self._paused = entry  # it is recorded ahead of the refusal that caused it
-            return
-        if self._paused and not isinstance(entry, facts.Requested | facts.Decided):
-            self._apply(self._paused)
+        elif self._stage and self._is_heard(record.wall) and record.boot > self._watched + STEP:
+            self.now = Now(record.boot, record.wall)  # the last row holds until the next
+            self._watch(self._stage[1])
+        if self._paused and record.boot != self._paused[0]:
+            self._memory.apply(*self._paused)
             self._paused = None
-        self._follow(entry)
+        self.now, self._seq = Now(record.boot, record.wall), record.seq
+        if isinstance(entry, facts.RunChanged) and entry.change == "paused":
+            self._paused = record.boot, entry  # it is recorded ahead of the refusal that causes it
+        else:
+            self._follow(entry)
 
-    def _follow(self, entry: Entry) -> None:
+    def _follow(self, entry: facts.Fact | Gap) -> None:
         match entry:
-            case Checkpoint():
-                pass
             case Gap():
                 self._whole = False
                 self._lack(f"{entry.dropped} facts were lost, so nothing is judged in this segment")
@@ -114,7 +113,7 @@ class _Walk:
                     self._apply(entry)
                     self._configure(configuration(self._site, self._seq), reload=False)
             case facts.Started():
-                self._heard, self._asked, self._restarted = self.now.wall, {}, True
+                self._heard, self._watched, self._asked = self.now.wall, -math.inf, {}
                 self._configure(self._files, reload=False)
             case facts.Configured():
                 self._apply(entry)
@@ -153,7 +152,9 @@ class _Walk:
                 trips = watching.tripped(now, fact)
                 self.result.trips += trips is not None and now.wall >= self._since
                 if trips is False:
-                    self._differs("does_not_trip", fact.rule, fact.rule, fact.detail, "it holds")
+                    self._differs(
+                        "does_not_trip", fact.rule, fact.rule, fact.detail, "no trip by then"
+                    )
         watching.forget_idle()
 
     def _ended(self, state: Understudy, fact: facts.Observed) -> None:
@@ -169,37 +170,36 @@ class _Walk:
         approved = not decided.dry_run and key in self._memory.unfinished
         waits = decided.decision == "pending" and not decided.dry_run
         asked = self._asked.get(key) if waits else self._asked.pop(key, None)
-        again = self._again(asked, decided, approved) if asked and self._whole else None
+        again = self._again(asked, decided, approved) if asked else None
         if again and self._envelope is not None:  # it spends what the proposed envelope charges
             if again.decision == "permitted" and decided.decision != "permitted":
                 self._apply(again)
                 self._apply(facts.Observed(*key, decided.target, "sent"))
                 self._asked.pop(key, None)
                 return
-            decided = facts.replace(decided, charges=again.charges)
+            decided = replace(decided, charges=again.charges)
         self._apply(decided)
 
     def _again(
         self, asked: facts.Requested, decided: facts.Decided, approved: bool
     ) -> facts.Decided | None:
-        if not self._stage:
+        if not self._stage or not self._whole:
+            self.result.unjudged += self.now.wall >= self._since
             return None
-        (state, watching), command, counts = (
-            self._stage,
-            asked.command,
-            self.now.wall >= self._since,
-        )
+        state, command, counts = self._stage[0], asked.command, self.now.wall >= self._since
         about = f"{asked.by}: {command.target} [{command.id}]" + " (dry run)" * command.dry_run
         if code := hidden_cause(state, command, decided):
             self.result.taken[code] += counts
             return None
         if not (who := state.credential(asked.credential)):
+            self.result.unjudged += counts
             self._lack(f"{about}: its credential is not on record")
             return None
-        if self._heard is None or self.now.wall - self._heard > SILENCE:
+        if not self._is_heard(self.now.wall):
             state.readings.known.clear()
         again = decide_again(state, self.now, who, command, decided, approved)
         if lacking := sorted(state.readings.lacking):
+            self.result.unjudged += counts
             self._lack(f"{about}: there is no reading of {', '.join(lacking)}")
             return None
         self.result.decisions += counts
@@ -214,20 +214,24 @@ class _Walk:
                 state.set(self.now, target.name, value.value)  # no reading will show it
         return again
 
+    def _is_heard(self, wall: float) -> bool:
+        return wall - self._heard <= SILENCE
+
     def _watch(self, watching: Watching) -> None:
+        self._watched = self.now.boot
         watching.forget_idle()
         for rule, why in watching.check(self.now) if self._whole else ():
             self._differs("trips", rule, rule, "no trip", why)
 
     def _configure(self, files: facts.Configured | None, *, reload: bool) -> None:
         if files is not self._files:
-            self._files, self._rules = files, files and self._load(files)
+            self._files, self._rules = files, self._load(files) if files else None
         earlier = self._stage[0] if self._stage and reload else None
         self._stage = None
         if self._rules:
             was, rules = self._rules
-            state = Understudy(rules, self._memory, self.now, earlier)
-            state.journal.recalled = self._envelope is not None
+            proposed = self._envelope is not None
+            state = Understudy(rules, self._memory, self.now, earlier, keeps_time=proposed)
             self._stage = state, Watching(state, was)
 
     def _load(self, files: facts.Configured) -> tuple[Rules, Rules] | None:

@@ -1,15 +1,18 @@
-"""The core's state, rebuilt from facts and recorded readings instead of from devices and callers."""
+"""The core's state, rebuilt from facts and recorded readings, with no devices or callers."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Self
 
 from hardgate_envelopes import facts
 from hardgate_envelopes.authority.credentials import Credential
 from hardgate_envelopes.authority.leases import Lease
 from hardgate_envelopes.authority.roster import Roster
 from hardgate_envelopes.executions import Execution
+from hardgate_envelopes.journal import Journal
 from hardgate_envelopes.memory import Memory
+from hardgate_envelopes.outputs import Outputs
 from hardgate_envelopes.readings import Readings
 from hardgate_envelopes.rules import Rules
 from hardgate_envelopes.state import State
@@ -44,16 +47,18 @@ class _Admitted(Roster):
 
 
 class Understudy(State):
-    """It has no box, no supervisor's heartbeat and no safe steps under way: see `deciding.HIDDEN`."""
+    """It has no box, no heartbeats and no safe steps under way: see `deciding.HIDDEN`."""
 
     readings: Recorded
 
     def __init__(
-        self, rules: Rules, memory: Memory, now: Now, earlier: "Understudy | None"
+        self, rules: Rules, memory: Memory, now: Now, earlier: Self | None, *, keeps_time: bool
     ) -> None:
+        """If it `keeps_time`, time spent on is charged by its own rules, and not as recorded."""
         attended = rules.supervision.model_copy(update={"max_silence": None})
         super().__init__(replace(rules, estop=None, supervision=attended), "replay", now)
         self.journal.memory, self.journal.recalled = memory, True
+        self.outputs = Outputs(rules, self.journal if keeps_time else Journal())
         self.readings, self.roster = Recorded(rules), _Admitted(self.journal)
         #: The points that the command in hand could not rely on.
         self.unsettled: tuple[str, ...] = ()
@@ -100,7 +105,7 @@ class Understudy(State):
 
     def credential(self, credential_id: str) -> Credential | None:
         fact = self.journal.memory.credentials.get(credential_id)
-        return fact and _credential(fact)
+        return _credential(fact) if fact else None
 
 
 def _credential(fact: facts.CredentialChanged) -> Credential:

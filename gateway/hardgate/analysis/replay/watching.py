@@ -10,9 +10,11 @@ from hardgate_envelopes.monitors.watch import Watch
 from hardgate_envelopes.rules import Rules
 from hardgate_envelopes.values import Now
 
-#: Seconds for which a monitor must be seen to fail before the want of a trip counts. The recorder
-#: takes one device after another, so a single row may show a state that never was.
-GRACE = 1.0
+#: Seconds for which a monitor must be seen to fail before the want of a trip counts. A single row
+#: may show a state that never was, and a crash loses the last second of them.
+GRACE = 2.0
+#: Seconds by which the recorder may see a change later than the interlock did.
+LAG = 0.5
 
 
 class Watching:
@@ -67,10 +69,16 @@ class Watching:
         verdicts = []
         for watch in (one for one in state.rules.watches if one.rule == fact.rule):
             state.readings.lacking.clear()
-            holds = self._holds(now, watch) and not watch.headway
-            if not holds and watch in self._old:
+            holds, vigil = self._holds(now, watch), self._vigils[watch.key]
+            if watch in self._old:  # its delay has run, as the ledger shows
+                fails = not holds or bool(watch.headway)
+            elif watch.headway:
+                fails = watch.key in state.failing or vigil.waited + LAG >= watch.headway.window
+            else:
+                fails = watch.key in state.failing or vigil.fails(watch, now.boot + LAG, holds)
+            if fails:
                 state.failing[watch.key] = fact
-            verdicts.append(None if state.readings.lacking else not holds)
+            verdicts.append(None if state.readings.lacking else fails)
         return True if True in verdicts else None if None in verdicts else False
 
     def recovered(self, fact: Recovered) -> None:
@@ -92,7 +100,7 @@ class Watching:
         return watch.holds(view, values, failing=watch.key in state.failing)
 
     def _overlooked(self, now: Now, watch: Watch) -> bool:
-        """Only what is plainly false counts: a sensor without power is unknown, and trips nothing."""
+        """Only what is plainly false counts: a sensor without power trips nothing."""
         if watch.target or watch.key in self._state.failing or self._holds(now, watch) is not False:
             self._unheeded.pop(watch.key, None)
             return False

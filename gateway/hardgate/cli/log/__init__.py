@@ -1,13 +1,14 @@
 """`hardgate log`: questions to a site's ledger. Only `checkpoint` asks a running site."""
 
 import argparse
-from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from hardgate.cli.output import CommandError, Exit
-from hardgate.ledger.records import LedgerError
+from hardgate.ledger.aside import advised
+from hardgate.ledger.reader import Unusable
+from hardgate.ledger.records import BadRecord, LedgerError
 
 # Each has a module of its name, with `define_NAME(parser)`, which adds arguments and sets `job`.
 SUBCOMMANDS = {
@@ -27,7 +28,7 @@ SUBCOMMANDS = {
 class _Subcommand(argparse.ArgumentParser):
     """Imports its module only if it is the one that was asked for."""
 
-    def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         name = self.prog.rpartition(" ")[2].replace("-", "_")
         # With a default, this would undo a --json that came before the subcommand.
         self.add_argument(
@@ -51,5 +52,7 @@ def _run(args: argparse.Namespace) -> int:
         raise CommandError(f"{args.site} is not a site's folder", Exit.USAGE)
     try:
         return int(args.job(args))
+    except (BadRecord, Unusable) as error:
+        raise CommandError(advised(error)) from error
     except LedgerError as error:
         raise CommandError(str(error)) from error

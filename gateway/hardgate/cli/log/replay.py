@@ -63,9 +63,7 @@ def _proposed(site: Path, path: Path) -> str:
 
 
 def _tell(found: Replay, *, proposal: bool) -> None:
-    say(
-        f"{found.decisions} decisions and {found.trips} trips judged again, of {found.records} records"
-    )
+    say(f"{found.decisions} decisions and {found.trips} trips were judged again")
     if found.taken:
         codes = ", ".join(f"{count} {code}" for code, count in found.taken.most_common())
         say(f"taken as recorded, since no ledger holds all that they rest on: {codes}")
@@ -94,9 +92,7 @@ def _tell(found: Replay, *, proposal: bool) -> None:
     else:
         say("no differences" + " in what could be judged" * bool(found.lacking))
     if proposal:
-        say(
-            "Safe steps, lease timers, other hands and the last check before the wire are not replayed."
-        )
+        say("Not replayed: safe steps, lease timers, other hands, the last check before the wire.")
 
 
 def _when(wall: float) -> str:
