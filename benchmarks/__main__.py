@@ -6,6 +6,7 @@ import os
 import pkgutil
 import platform
 import sys
+from functools import partial
 
 import pytest
 
@@ -23,7 +24,9 @@ def main():
     known = discover()
     parser = argparse.ArgumentParser("python -m benchmarks", description="Measures hardgate.")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(known)}; or all")
-    names = parser.parse_args().names or known
+    parser.add_argument("--traffic", metavar="FILE", help="see examples/chemistry-lab/README.md")
+    args = parser.parse_args()
+    names, known["traffic"] = args.names or known, partial(known["traffic"], args.traffic)
     if unknown := [name for name in names if name not in known]:
         parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(known)}")
     load, rows = os.getloadavg()[0], []
