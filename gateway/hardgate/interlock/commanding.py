@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from hardgate.interlock.clock import boot_time
 from hardgate.interlock.plant import Plant
+from hardgate.ledger.archive import Archived
 from hardgate.ledger.writer import Ledger, LedgerError
 from hardgate_envelopes.authority.credentials import Credential
 from hardgate_envelopes.commands import turned_away
@@ -27,6 +28,9 @@ class Commanding:
         with self._id_locks[hash((by, command.id)) % len(self._id_locks)]:
             earlier = self._facts(command.id, by) if command.id and not command.dry_run else []
             if isinstance(earlier, Refusal):
+                if earlier.code == "id_archived":
+                    with self._engine as now:
+                        self._core.deny(now, credential, command.operation, earlier)
                 return turned_away(by, command, earlier)
             with self._engine as now:
                 result = self._core.submit(now, credential, command, earlier)
@@ -98,6 +102,12 @@ class Commanding:
     def _facts(self, command_id: str, by: str | None) -> list[Fact] | Refusal:
         try:
             return self._ledger.command(command_id, by)
+        except Archived:
+            message = f"the id {command_id!r:.140} was used, and its records have been archived"
+            advice = "That command may have been carried out: the lab's staff can look it up."
+            return Refusal(
+                "id_archived", message, allowed="a new id, for a new command", next=advice
+            )
         except LedgerError as error:
             self._failed(error)
             return Refusal(

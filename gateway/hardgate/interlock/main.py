@@ -14,7 +14,7 @@ from dataclasses import replace
 from hardgate import notify
 from hardgate.interlock.claims import claim
 from hardgate.interlock.plant import Plant
-from hardgate.site.loading import Site, accept
+from hardgate.site.loading import Site, accept, accepted_file
 from hardgate.site.state import lock_site, prepare
 from hardgate_envelopes.facts import MadeSafe
 
@@ -62,6 +62,7 @@ def _attend(site: Site, plant: Plant, held: ExitStack, ending: list[int]) -> Non
     from hardgate.interlock.reports import Reports
     from hardgate.interlock.service import Service
     from hardgate.interlock.standing import Standing
+    from hardgate.ledger import aside
     from hardgate.logs import drain, log
     from hardgate.site.borrowing import Borrowing
     from hardgate.site.credentials import Credentials
@@ -71,11 +72,19 @@ def _attend(site: Site, plant: Plant, held: ExitStack, ending: list[int]) -> Non
     door = Door(plant.engine, tokens, confined=site.settings.operators == "local")
     listen_for_stops(site.folder, plant, door, measures := Measures())
     plant.until_safe(list(site.devices), SAFE_FIRST)
+    if accepted_file(site.folder).exists() and not site.simulated:
+        aside.note_if_gone(site.folder)
     accept(site)
+    meters = [budget.allowance.meter for budget in site.rules.budgets.values()]
+    for fact in aside.noted(site.folder, meters):
+        log("warning", "ledger_set_aside", by=fact.by, reason=fact.reason, moved_to=fact.moved_to)
+        with plant.engine as now:
+            plant.core.journal.record(now.boot, fact)
     evidence = Evidence(site, plant, measures)
     held.callback(drain)
     held.callback(evidence.close)
     evidence.ledger.flush()
+    aside.remove_notes(site.folder)
     commanding = Commanding(plant, evidence.ledger)
     authority = Authority(site, plant, door, commanding)
     events = Events(plant, evidence.ledger)

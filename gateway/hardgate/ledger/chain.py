@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hardgate.ledger import signing
+from hardgate.ledger.archive import marker_paths
 from hardgate.ledger.files import segment_path, segment_paths, sync_folder
 from hardgate.ledger.index import INDEX, REBUILD, Index, Place, command_of, indexed, place_of
 from hardgate.ledger.reader import read_segment
@@ -138,7 +139,8 @@ class Chain:
 
 
 def _found(folder: Path) -> Path:
-    if (folder / INDEX).exists() or any(folder.glob("*.db")) or any(folder.glob("*.db-wal")):
+    traces = [*folder.glob("*.db"), *folder.glob("*.db-wal"), *marker_paths(folder)]
+    if traces or (folder / INDEX).exists():
         raise LedgerError(f"{folder} is not empty, yet holds no segment of a hardgate ledger")
     folder.mkdir(parents=True, exist_ok=True)
     sync_folder(folder.parent)

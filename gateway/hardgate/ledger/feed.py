@@ -7,6 +7,7 @@ import time
 from collections.abc import Container
 from pathlib import Path
 
+from hardgate.ledger.archive import boundary
 from hardgate.ledger.files import segment_paths
 from hardgate.ledger.reader import some_rows
 from hardgate.ledger.records import BadRecord, LedgerError, Record, parse
@@ -43,7 +44,18 @@ class Feed:
             return self._grown.wait_for(lambda: self.head > after, timeout)
 
     def read(self, after: int, kinds: Container[str]) -> tuple[list[Record], int]:
-        """The records of those kinds in the next batch, and the number at which it ends."""
+        """The records of those kinds in the next batch, and the number at which it ends.
+
+        Records that were archived are passed over, as one batch with nothing in it.
+        """
+        try:
+            return self._read(after, kinds)
+        except LedgerError:
+            if (archived := boundary(self._folder).seq) > after:
+                return [], archived
+            raise
+
+    def _read(self, after: int, kinds: Container[str]) -> tuple[list[Record], int]:
         first, most = after + 1, min(BATCH, self.head - after)
         try:
             paths = [path for path in segment_paths(self._folder) if int(path.stem) <= first]

@@ -28,6 +28,11 @@ def publish(path: Path, content: bytes, mode: int = 0o640) -> None:
     draft = path.with_name(path.name + ".new")
     draft.unlink(missing_ok=True)
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        owner = path.parent.stat()
+        if (
+            os.fstat(file.fileno()).st_uid == 0 != owner.st_uid
+        ):  # or the interlock could not read it
+            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
         file.write(content)
         file.flush()
         os.fsync(file.fileno())

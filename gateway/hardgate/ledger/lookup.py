@@ -3,12 +3,13 @@
 from contextlib import closing
 from pathlib import Path
 
+from hardgate.ledger.archive import Archived, boundary
 from hardgate.ledger.backlog import Backlog
 from hardgate.ledger.chain import Chain
 from hardgate.ledger.files import segment_path
 from hardgate.ledger.index import Place, command_of
 from hardgate.ledger.reader import rows
-from hardgate.ledger.records import BadRecord, parse
+from hardgate.ledger.records import BadRecord, LedgerError, parse
 from hardgate_envelopes.facts import Decided, Observed, Requested
 
 CommandFact = Requested | Decided | Observed
@@ -19,16 +20,23 @@ def find_command(
 ) -> list[CommandFact]:
     written, waiting = backlog.waiting()
     # A record after `written` is in `waiting` too, or was appended after we were asked.
-    facts = [
-        _load(chain.folder, place)
-        for place in chain.places(id, patience)
-        if place.seq <= written and by in (None, place.name)
-    ]
+    facts, archived = list[CommandFact](), set[str]()
+    for place in chain.places(id, patience):
+        if place.seq <= written and by in (None, place.name):
+            try:
+                facts.append(_load(chain.folder, place))
+            except LedgerError:
+                # Asked only now, since a segment is marked before it is removed.
+                if place.seq > boundary(chain.folder).seq:
+                    raise
+                archived.add(place.name)
     for entry in waiting:
         if isinstance(entry, CommandFact) and command_of(entry) == (id, by or entry.by):
             facts.append(entry)
     if by is None and facts:
         by = ([fact for fact in facts if isinstance(fact, Requested)] or facts)[-1].by
+    if archived and (by is None or by in archived):
+        raise Archived
     return [fact for fact in facts if fact.by == by]
 
 

@@ -1,5 +1,6 @@
 """Reads the ledger without changing it, whether its writer is running, stopped or dead."""
 
+import os
 import shutil
 import sqlite3
 from collections.abc import Generator, Iterator, Sequence
@@ -8,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from hardgate.ledger.archive import boundary
 from hardgate.ledger.files import ledger_folder, segment_paths, wal_path
 from hardgate.ledger.records import (
-    GENESIS,
     NEWER,
     VERSION,
     BadRecord,
@@ -28,15 +29,20 @@ _ROWS = """SELECT CAST(seq AS INTEGER), ifnull(CAST(body AS BLOB), x''), CAST(ha
            FROM records WHERE seq >= ? ORDER BY seq LIMIT ?"""
 
 
+class Unusable(LedgerError):
+    """A file of the ledger is damaged, unreadable or not ours."""
+
+
 def read(site: Path, last: int | None = None) -> Iterator[tuple[Row, Record]]:
-    """Every record that is stored, or the `last` few, until one breaks the chain."""
+    """Every record that is not archived, or the `last` few, until one breaks the chain."""
     paths = segments(site)
-    start = 1
+    archived = boundary(paths[0].parent)
+    start = archived.seq + 1
     if last is not None:
         with readable(paths[-1]) as path:
             end = query(path, "SELECT ifnull(max(seq), 0) FROM records")[0][0]
-        start = max(1, end - last + 1)
-    head = GENESIS if start == 1 else None
+        start = max(start, end - last + 1)
+    head = archived if start == archived.seq + 1 else None
     skip = max(0, sum(int(path.stem) <= start for path in paths) - 1)
     for path in paths[skip:]:
         for row, record in read_segment(path, head, start):
@@ -45,8 +51,12 @@ def read(site: Path, last: int | None = None) -> Iterator[tuple[Row, Record]]:
 
 
 def segments(site: Path) -> list[Path]:
+    """Oldest first, without any that an archiver has marked and has yet to remove."""
     folder = ledger_folder(site)
-    paths = segment_paths(folder)
+    paths, archived = segment_paths(folder), boundary(folder).seq
+    paths = [path for path in paths if int(path.stem) > archived]
+    if not paths and archived:
+        raise BadRecord(archived + 1, "is missing, with all that came after the archive")
     if not paths:
         raise LedgerError(f"no ledger in {folder}: the interlock makes one when it first starts")
     return paths
@@ -54,7 +64,7 @@ def segments(site: Path) -> list[Path]:
 
 def read_segment(
     path: Path, head: Head | None = None, start: int = 1
-) -> Iterator[tuple[Row, Record]]:
+) -> Generator[tuple[Row, Record], None, None]:
     """The records from `start` on. Without `head`, the first one's link is taken on trust."""
     first = int(path.stem)
     empty = True
@@ -81,6 +91,20 @@ def rows(segment: Path, start: int, batch: int = BATCH) -> Generator[Row, None, 
             start = found[-1][0] + 1
 
 
+def last_row(segment: Path) -> Row:
+    with readable(segment) as path:
+        [(last,)] = query(path, "SELECT ifnull(max(seq), 0) FROM records")
+        if not (found := some_rows(path, last, 1, 1)):
+            raise BadRecord(int(segment.stem), f"is missing: {segment.name} is empty")
+    return found[0]
+
+
+def image(segment: Path) -> bytes:
+    """A finished segment as one file, with whatever a crash or a reader left in its WAL."""
+    with readable(segment) as path, _opened(path) as db:
+        return db.serialize()
+
+
 @contextmanager
 def readable(database: Path) -> Iterator[Path]:
     """Checks that the file is ours, and gives the path at which it can be queried."""
@@ -99,7 +123,10 @@ def readable(database: Path) -> Iterator[Path]:
         else:
             yield database
     except (sqlite3.Error, OSError, UnicodeError) as error:
-        raise LedgerError(f"{database} is damaged or unreadable: {error}") from error
+        if not os.path.lexists(database):
+            gone = f"{database} is gone; if it was being archived just now, try again"
+            raise LedgerError(gone) from error
+        raise Unusable(f"{database} is damaged or unreadable: {error}") from error
 
 
 def query(database: Path, sql: str, values: Sequence[object] = ()) -> list[Any]:
@@ -128,6 +155,6 @@ def _opened(database: Path) -> AbstractContextManager[sqlite3.Connection]:
 def _identify(database: Path) -> None:
     [(owner, version)] = query(database, "SELECT * FROM pragma_application_id, pragma_user_version")
     if owner != APPLICATION_ID or version < 1:
-        raise LedgerError(f"{database} is not part of a hardgate ledger")
+        raise Unusable(f"{database} is not part of a hardgate ledger")
     if version > VERSION:
         raise LedgerError(f"{database} {NEWER}")

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from contextlib import closing
 from pathlib import Path
 
+from hardgate.ledger.archive import marker
 from hardgate.ledger.reader import query, readable, rows, segments
 from hardgate.ledger.records import Row, parse
 from hardgate_envelopes.facts import Configured
@@ -24,7 +25,9 @@ def configuration(site: Path, seq: int = 2**62) -> Configured | None:
     for path in (*lower[max(0, changed - 1) : changed], *reversed(lower)) if digest else ():
         if (found := _configured(path, seq)) and found.digest == digest:
             return found
-    return None
+    record = marker(paths[0].parent).configured()  # the segment that had them may be archived
+    kept = record.entry() if record else None
+    return kept if isinstance(kept, Configured) and kept.digest == digest else None
 
 
 def _configured(segment: Path, seq: int) -> Configured | None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from hardgate.ledger.aside import advised
 from hardgate.ledger.backlog import Backlog
 from hardgate.ledger.chain import Chain
 from hardgate.ledger.feed import Feed
@@ -63,7 +64,9 @@ class Ledger:
         try:
             self._chain = Chain(folder)
         except (sqlite3.Error, OSError) as error:
-            raise LedgerError(f"cannot open the ledger in {folder}: {error}") from error
+            raise LedgerError(advised(f"cannot open the ledger in {folder}: {error}")) from error
+        except LedgerError as error:
+            raise LedgerError(advised(error)) from error
         self._backlog = Backlog(self._chain.head.seq)
         self.feed = Feed(folder)
         # Two locks, so that writing an outcome never waits for another command's flush.
@@ -79,9 +82,12 @@ class Ledger:
 
     def recover(self) -> Iterator[tuple[float, Fact]]:
         """The last segment's snapshot, then its facts, each with its boot time."""
-        for _, record in read_segment(self._chain.segment.path):
-            if not isinstance(entry := record.entry(), Checkpoint | Gap):
-                yield record.boot, entry
+        try:
+            for _, record in read_segment(self._chain.segment.path):
+                if not isinstance(entry := record.entry(), Checkpoint | Gap):
+                    yield record.boot, entry
+        except LedgerError as error:
+            raise LedgerError(advised(error)) from error
 
     def append(self, now: Now, facts: Sequence[Fact]) -> None:
         """Only queues. A `Snapshot` starts a new segment."""
@@ -123,7 +129,10 @@ class Ledger:
         return "" if self._closing.is_set() or fault in (self._trouble, _LOST) else fault
 
     def command(self, id: str, by: str | None) -> list[Fact]:
-        """The facts of `by`'s command with this id, or of the latest command with it."""
+        """The facts of `by`'s command with this id, or of the latest command with it.
+
+        Raises `Archived` if there was one, and its records have been moved away.
+        """
         try:
             return [*find_command(self._chain, self._backlog, id, by, STALL_SECONDS)]
         except (sqlite3.Error, OSError) as error:

@@ -1,0 +1,140 @@
+"""Moves old segments to an archive. Wherever it is cut short, every record is whole somewhere."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from hardgate.ledger.archive import Marker, boundary, mark, marker, marker_paths
+from hardgate.ledger.aside import advised
+from hardgate.ledger.files import ledger_folder, publish, segment_paths, sync_folder
+from hardgate.ledger.index import indexed
+from hardgate.ledger.reader import image, last_row, read_segment, segments
+from hardgate.ledger.records import Checkpoint, Gap, Head, LedgerError, parse
+from hardgate.ledger.signing import PRIVATE_KEY, PUBLIC_KEY, private_key, public_key
+from hardgate.ledger.verify import verify
+from hardgate_envelopes.facts import Configured, Snapshot
+from hardgate_envelopes.memory import Memory
+
+
+class Moved(NamedTuple):
+    segments: int
+    records: int
+    #: The last record that is archived now, by this run or an earlier one.
+    through: int
+    #: Why the next segment stays.
+    kept: str
+
+
+def archive(
+    site: Path, to: Path, before: float, progress: Callable[[int], None] = lambda _: None
+) -> Moved:
+    """The caller keeps other archivers out. The interlock may be running."""
+    paths, there = segments(site), ledger_folder(to)
+    folder = paths[0].parent
+    private_key(folder)  # without it, nothing that follows is of any use
+    was, ends = marker(folder), indexed(folder)
+    old, kept = _old(paths, ends, before)
+    if old:
+        _check_place(folder, there, was.head)
+        end, verdict = ends[int(old[-1].stem)], verify(site)
+        if verdict.problem and (verdict.first_bad or 0) <= end.seq + 1:
+            raise LedgerError(f"nothing was archived: {advised(verdict.problem)}")
+        _prepare(folder, there)
+        reached = was._replace(to=str(to.absolute()))
+        for path in old:
+            reached = _copy(path, there, reached, ends[int(path.stem)])
+            progress(reached.head.seq)
+        mark(folder, reached)
+    through = boundary(folder).seq
+    _remove(folder, through)  # also what a run that was cut short has left
+    return Moved(len(old), through - was.head.seq, through, kept)
+
+
+def _old(paths: list[Path], ends: dict[int, Head], before: float) -> tuple[list[Path], str]:
+    """The segments that may go, and why the next may not."""
+    kept = "it is the newest"
+    old = list(takewhile(lambda path: parse(last_row(path)).wall < before, paths[:-1]))
+    if len(old) < len(paths) - 1:
+        kept = "it ends after that time"
+    # The index is all that keeps their commands from being sent again.
+    known = list(takewhile(lambda path: int(path.stem) in ends, old))
+    if known != old:
+        old, kept = known, "the interlock has yet to index it, which it does when it runs"
+    under_way = _under_way(paths[-1]) if old else set()
+    while old and under_way & _under_way_before(paths[len(old)]):
+        old, kept = old[:-1], "a command in it is still under way"
+    return old, kept
+
+
+def _under_way(segment: Path) -> set[tuple[str, str]]:
+    memory = Memory()
+    for _, record in read_segment(segment):
+        if not isinstance(fact := record.entry(), Checkpoint | Gap):
+            memory.apply(record.boot, fact)
+    return set(memory.unfinished)
+
+
+def _under_way_before(segment: Path) -> set[tuple[str, str]]:
+    with closing(read_segment(segment)) as records:
+        snapshot = next(records)[1].entry()
+    assert isinstance(snapshot, Snapshot)  # or it would not have been read
+    return {(one.by, one.id) for one in snapshot.unfinished}
+
+
+def _check_place(folder: Path, there: Path, start: Head) -> None:
+    advice = "archive to a new folder"
+    if (there / PRIVATE_KEY).exists() or there.resolve().is_relative_to(folder.resolve()):
+        raise LedgerError(f"{there} is, or is inside, a site's own ledger; {advice}")
+    held = segment_paths(there)
+    if (held or (there / PUBLIC_KEY).exists()) and public_key(there) != public_key(folder):
+        raise LedgerError(f"{there} is the archive of another ledger; {advice}")
+    # Later ones are from a run that was cut short, and are checked in their turn.
+    earlier = [path for path in held if int(path.stem) <= start.seq]
+    if earlier or marker_paths(there):
+        last = last_row(earlier[-1]) if earlier else boundary(there)
+        if (last.seq, last.hash) != start:
+            problem = f"ends at record {last.seq}, and this ledger goes on from {start.seq + 1}"
+            raise LedgerError(f"{there} {problem}; {advice}")
+
+
+def _prepare(folder: Path, there: Path) -> None:
+    for path in reversed([one for one in (there, *there.parents) if not one.exists()]):
+        path.mkdir(0o750)
+        sync_folder(path.parent)
+    if not (there / PUBLIC_KEY).exists():
+        publish(there / PUBLIC_KEY, (folder / PUBLIC_KEY).read_bytes(), 0o644)
+    if not segment_paths(there) and not marker_paths(there):
+        for path in marker_paths(folder)[-1:]:  # it begins where another archive ends
+            publish(there / path.name, path.read_bytes())
+
+
+def _copy(path: Path, there: Path, before: Marker, end: Head) -> Marker:
+    if not (copy := there / path.name).exists():
+        publish(copy, image(path))
+    with copy.open("rb") as file:  # so that it is read back from the disk, and not from memory
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    sync_folder(there)
+    head, configuration = before.head, before.configuration
+    wrong = f"nothing was archived: {copy} is no true copy; move it away, and archive again"
+    try:
+        for row, record in read_segment(copy, head):
+            head = Head(row.seq, row.hash)
+            if record.kind == Configured.kind:
+                configuration = row.body.decode()
+    except LedgerError as error:
+        raise LedgerError(wrong) from error
+    if head != end:
+        raise LedgerError(wrong)
+    return Marker(head, configuration, before.to)
+
+
+def _remove(folder: Path, through: int) -> None:
+    """Oldest first, and each before its WAL, so that a reader finds a segment whole or gone."""
+    for path in sorted(folder.glob("[0-9]" * 12 + ".db*")):
+        if int(path.stem) <= through:
+            path.unlink(missing_ok=True)
+    sync_folder(folder)
