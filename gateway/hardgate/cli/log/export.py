@@ -2,19 +2,75 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 
-from hardgate.cli.output import Exit
-from hardgate.ledger.reader import read
+from hardgate.cli.log.filters import add_filters, filter_from, say_what_is_missing
+from hardgate.cli.log.progress import Progress
+from hardgate.cli.output import CommandError, Exit, complain
+from hardgate.ledger.records import Record, Row
+from hardgate.ledger.selection import Filter, Selection
+from hardgate.ledger.table import table
 
 
 def define_export(parser: ArgumentParser) -> None:
-    parser.set_defaults(job=export, last=None)
+    parser.add_argument(
+        "--format",
+        choices=("jsonl", "csv"),
+        default="jsonl",
+        help="jsonl (the default) has the stored bytes; csv is for a spreadsheet",
+    )
+    parser.add_argument(
+        "--whole",
+        action="store_true",
+        help="widen --since and --until to a stretch that the public key alone can verify",
+    )
+    add_filters(parser)
+    parser.set_defaults(job=export)
 
 
 def export(args: Namespace) -> Exit:
+    wanted = filter_from(args)
+    as_csv, filtered = args.format == "csv", wanted != Filter()
+    if as_csv and args.json:
+        raise CommandError("give --json or --format csv, not both", Exit.USAGE)
+    if args.whole and (as_csv or wanted != Filter(wanted.since, wanted.until)):
+        raise CommandError(
+            "--whole goes only with --since and --until: "
+            "a stretch can be verified only with every record in it, as JSON Lines",
+            Exit.USAGE,
+        )
+    with Progress(args.site, "exporting", printing=True) as progress:
+        selection = Selection(args.site, wanted, progress)
+        if as_csv:
+            count = _write(table(selection.matching()), progress) - 1
+        else:
+            records = selection.whole() if args.whole else selection.records()
+            count = write_records(records, progress)
+    if filtered:
+        say_what_is_missing(selection, count > 0)
+    if selection.unsigned:
+        complain(
+            f"hardgate: no checkpoint signs the last {selection.unsigned} of these records yet; "
+            "a running site adds one within about 10 s"
+        )
+    if filtered and count and not args.whole:
+        complain(
+            "hardgate: a filtered export cannot be verified; --whole gives a stretch that can be"
+        )
+    return Exit.DONE
+
+
+def write_records(records: Iterable[tuple[Row, Record]], progress: Progress) -> int:
+    return _write((row.body + b"\n" for row, _ in records), progress)
+
+
+def _write(lines: Iterable[bytes], progress: Progress) -> int:
+    count = 0
     try:
-        for row, _ in read(args.site, args.last):
-            sys.stdout.buffer.write(row.body + b"\n")
+        for line in lines:
+            progress.make_way()
+            sys.stdout.buffer.write(line)
+            count += 1
     finally:
         sys.stdout.buffer.flush()
-    return Exit.DONE
+    return count

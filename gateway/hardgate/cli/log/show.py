@@ -1,14 +1,23 @@
 """`hardgate log show`."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 
-from hardgate.cli.log.export import export
+from hardgate.cli.log.export import write_records
+from hardgate.cli.log.filters import add_filters, filter_from, say_what_is_missing
+from hardgate.cli.log.progress import Progress
 from hardgate.cli.output import Exit, say
-from hardgate.ledger.timeline import timeline
+from hardgate.ledger.records import KINDS, Record
+from hardgate.ledger.selection import Filter, Selection
+from hardgate.ledger.timeline import tell
 
 
 def define_show(parser: ArgumentParser) -> None:
-    parser.add_argument("--last", metavar="N", type=_count, help="only the last N records")
+    parser.add_argument(
+        "--last", metavar="N", type=_count, help="only the last N records that pass the filters"
+    )
+    add_filters(parser)
     parser.set_defaults(job=_show)
 
 
@@ -19,8 +28,39 @@ def _count(text: str) -> int:
 
 
 def _show(args: Namespace) -> Exit:
-    if args.json:
-        return export(args)
-    for line in timeline(args.site, args.last):
-        say(line)
+    wanted, found = filter_from(args), False
+    with Progress(args.site, "reading", printing=True) as progress:
+        selection = Selection(args.site, wanted, progress)
+        records = selection.records(args.last)
+        if args.json:
+            found = write_records(records, progress) > 0
+        else:
+            for line in _lines(record for _, record in records):
+                progress.make_way()
+                say(line)
+                found = True
+    if wanted != Filter():
+        say_what_is_missing(selection, found)
     return Exit.DONE
+
+
+def _lines(records: Iterable[Record]) -> Iterator[str]:
+    today = ""
+    for record in records:
+        if record.kind in KINDS:
+            label, text, *details = tell(record.entry())
+        else:
+            label, text, details = record.kind, "(of a kind that this hardgate does not know)", []
+        day, time = _when(record.wall)
+        if day != today:
+            yield (today := day)
+        yield f"{time}  {f'#{record.seq}':>6}  {label:<10} {text}"
+        yield from (f"{'':33}{detail}" for detail in details if detail)
+
+
+def _when(wall: float) -> tuple[str, str]:
+    try:
+        moment = datetime.fromtimestamp(wall).astimezone()
+    except (ValueError, OverflowError, OSError):
+        return "On an impossible date", "??:??:??.???"
+    return f"{moment:%A %Y-%m-%d (UTC%z)}", moment.time().isoformat("milliseconds")

@@ -1,0 +1,193 @@
+"""Picks records out of a ledger. Wall time can step back, so every record is looked at."""
+
+import math
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import get_args
+
+from hardgate.ledger.reader import read, read_segment, segments
+from hardgate.ledger.records import Checkpoint, Entry, Gap, LedgerError, Record, Row
+from hardgate.ledger.subjects import Asked, Subject, subjects
+from hardgate_envelopes import facts
+from hardgate_envelopes.values import Outcome, StopCause
+
+OUTCOMES = (*get_args(Outcome), "refused", "pending")
+#: A flood is counted by refusal code, by one of these, or by a phrase of several words.
+_NOT_REFUSALS = frozenset({"dry_run", "lease", *get_args(StopCause)})
+
+Records = Iterator[tuple[Row, Record]]
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """A record must match one name of each set that is not empty. `until` is left out."""
+
+    since: float = -math.inf
+    until: float = math.inf
+    devices: frozenset[str] = frozenset()
+    credentials: frozenset[str] = frozenset()
+    runs: frozenset[str] = frozenset()
+    outcomes: frozenset[str] = frozenset()
+
+    def covers(self, record: Record) -> bool:
+        return self.since <= record.wall < self.until
+
+
+@dataclass(slots=True)
+class _Candidate:
+    """A command that is under way, and what its records have shown so far."""
+
+    seqs: list[int] = field(default_factory=list)
+    in_time: bool = False
+    reached: bool = False
+
+
+class _Marks:
+    """A set of record numbers, at one bit each."""
+
+    def __init__(self) -> None:
+        self._bits, self.last = bytearray(), 0
+
+    def add(self, seqs: Iterable[int]) -> None:
+        for seq in seqs:
+            self._bits.extend(bytes(max(0, seq // 8 + 1 - len(self._bits))))
+            self._bits[seq // 8] |= 1 << seq % 8
+            self.last = max(self.last, seq)
+
+    def __contains__(self, seq: int) -> bool:
+        return seq <= self.last and bool(self._bits[seq // 8] >> seq % 8 & 1)
+
+
+class Selection:
+    """One reading of a ledger. A broken one gives what came before the break, and then raises."""
+
+    def __init__(self, site: Path, wanted: Filter, progress: Callable[[int], None]) -> None:
+        self._site, self._wanted, self._progress = site, wanted, progress
+        self._segments = segments(site)
+        #: The names that no record has had so far, whatever the other filters say.
+        self.unmatched = {
+            "device": set(wanted.devices),
+            "credential": set(wanted.credentials),
+            "run": set(wanted.runs),
+        }
+        #: Facts that the writer dropped in that time. Any of them might have matched.
+        self.dropped = 0
+        #: Records at the end of a whole stretch that no checkpoint follows.
+        self.unsigned = 0
+        self._break: LedgerError | None = None
+
+    def records(self, last: int | None = None) -> Records:
+        """Those that match, or the `last` few of them."""
+        if self._wanted == Filter():
+            yield from self._watched(read(self._site, last))
+            return
+        found = ((one.row, one.record) for one in self.matching())
+        yield from found if last is None else deque(found, min(last, sys.maxsize))
+
+    def matching(self) -> Iterator[Subject]:
+        if not (self._wanted.outcomes or self._wanted.runs):
+            every = subjects(self._watched(read(self._site)))
+            yield from (one for one in every if self._named(one) and self._in_time(one))
+            return
+        # A request's fate is known only later. Holding back all that follows it would take memory
+        # without limit, so the first pass only marks.
+        marks = _Marks()
+        self._mark(marks)
+        again = self._again(marks.last, lambda span: any(seq in marks for seq in span))
+        yield from (one for one in subjects(again) if one.row.seq in marks)
+
+    def whole(self) -> Records:
+        """From the snapshot before the stretch of time to the first checkpoint after it."""
+        snapshot = first = last = 0
+        for row, record in self._until_a_break():
+            if record.kind == facts.Snapshot.kind:
+                snapshot = row.seq
+            if self._wanted.covers(record) or self.unsigned:
+                first, last = first or snapshot, row.seq
+                self.unsigned = 0 if record.kind == Checkpoint.kind else self.unsigned + 1
+        yield from self._again(last, lambda span: span.stop > first)
+
+    def _mark(self, marks: _Marks) -> None:
+        outcomes = self._wanted.outcomes
+        candidates: dict[Asked | None, _Candidate] = {}
+        for one in subjects(self._until_a_break()):
+            candidate = candidates.pop(one.asked, None) or _Candidate()
+            candidate.in_time |= self._in_time(one)
+            candidate.reached |= not outcomes or outcome_of(one.entry) in outcomes
+            if self._named(one):
+                candidate.seqs.append(one.row.seq)
+            if candidate.in_time and candidate.reached:
+                marks.add(candidate.seqs)
+                candidate.seqs.clear()
+            if one.asked and not one.final:
+                candidates[one.asked] = candidate
+
+    def _in_time(self, one: Subject) -> bool:
+        return self._wanted.covers(one.record)
+
+    def _named(self, one: Subject) -> bool:
+        if isinstance(one.entry, Gap) and self._in_time(one):
+            self.dropped += one.entry.dropped
+        label = one.asked.command.run if one.asked else ""
+        wanted = self._wanted
+        found = (
+            self._among("device", wanted.devices, one.devices),
+            self._among("credential", wanted.credentials, _with_parents(one.credentials)),
+            self._among("run", wanted.runs, filter(None, (one.run, one.procedure_run, label))),
+        )
+        return all(found)
+
+    def _among(self, what: str, wanted: frozenset[str], names: Iterable[str]) -> bool:
+        if not wanted:
+            return True
+        found = wanted.intersection(names)
+        self.unmatched[what] -= found
+        return bool(found)
+
+    def _again(self, last: int, needed: Callable[[range], bool]) -> Records:
+        """The segments that are needed, up to record `last`. The first pass checked their links."""
+        # One that has been archived meanwhile must fail to open, not be passed over.
+        known = sorted({*self._segments, *segments(self._site)})
+        paths = [path for path in known if int(path.stem) <= last]
+        ends = [*(int(path.stem) for path in paths[1:]), last + 1]
+        for path, end in zip(paths, ends, strict=False):
+            if needed(range(int(path.stem), end)):
+                for row, record in self._watched(read_segment(path)):
+                    yield row, record
+                    if row.seq == last:
+                        break
+        if self._break:
+            raise self._break
+
+    def _until_a_break(self) -> Records:
+        try:
+            yield from self._watched(read(self._site))
+        except LedgerError as error:
+            self._break = error
+
+    def _watched(self, records: Records) -> Records:
+        for row, record in records:
+            self._progress(row.seq)
+            yield row, record
+
+
+def outcome_of(entry: Entry | None) -> str:
+    match entry:
+        case facts.Observed():
+            return entry.outcome
+        case facts.Decided():
+            return entry.decision
+        case facts.Denied():
+            return "refused"
+        case facts.Counted() if any(" " not in key for key in entry.counts.keys() - _NOT_REFUSALS):
+            return "refused"
+    return ""
+
+
+def _with_parents(names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        parts = name.split("/")
+        yield from ("/".join(parts[: depth + 1]) for depth in range(len(parts)))

@@ -1,0 +1,136 @@
+"""Records as CSV, in which a spreadsheet finds no formula and converts no text."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+
+from hardgate.ledger.subjects import Subject
+from hardgate.ledger.timeline import tell
+from hardgate_envelopes import facts
+from hardgate_envelopes.values import Given
+
+COLUMNS = (
+    *("number", "time", "kind", "credential", "command", "run", "label", "procedure_run"),
+    *("device", "target", "value", "unit", "dry_run", "decision", "outcome", "codes", "rules"),
+    *("reason", "model", "harness", "text"),
+)
+#: Excel spills what is beyond 32,767 UTF-16 units into a new cell, which would begin unguarded.
+LONGEST = 16_000
+
+# With their full-width, small, raised and lowered forms, and the true minus.
+_SIGNS = r"=+\-@\uff1d\uff0b\uff0d\uff20\ufe66\ufe62\ufe63\ufe6b\u207c\u207a\u208c\u208a\u2212"
+# Where the decimal mark is a comma, a semicolon begins a cell, whatever our quotes say.
+_FORMULA = re.compile(rf'(?:^|(?<=;))(?=[\s"]*[{_SIGNS}])')
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_PART_OF_A_NUMBER = re.compile(rf"{_MONTH}|(?<=[\d.])[et](?=[\d+-])|(?<=[\d ])[ap]m?$", re.I)
+_CONSTANT = re.compile(r"\s*(?:(?:true|false)\s*$|[#'])", re.I)
+
+
+def table(chosen: Iterable[Subject]) -> Iterator[bytes]:
+    """Lines of UTF-8. Without the byte order mark, Excel would take them for a local code page."""
+    yield "\ufeff".encode() + _line(COLUMNS)
+    for one in chosen:
+        cells = {name: as_text(text) for name, text in _texts(one).items() if text} | _typed(one)
+        yield _line(cells.get(name, "") for name in COLUMNS)
+
+
+def as_text(text: str) -> str:
+    """One line, with an apostrophe wherever a formula, a number or a date would be seen."""
+    if not text.isprintable():
+        text = "".join(c if _shows(c) else ascii(c)[1:-1] for c in text)
+    if _CONSTANT.match(text) or _is_number_or_date(text):
+        text = "'" + text
+    text = _FORMULA.sub("'", text)
+    return text if len(text) <= LONGEST else text[:LONGEST] + " (cut)"
+
+
+def _shows(character: str) -> bool:
+    return character.isprintable() or unicodedata.category(character) == "Zs"
+
+
+def _is_number_or_date(text: str) -> bool:
+    rest = _PART_OF_A_NUMBER.sub("", text)
+    return not any(map(str.isalpha, rest)) and any(map(str.isdigit, rest))
+
+
+def _line(cells: Iterable[str]) -> bytes:
+    csv.writer(line := io.StringIO()).writerow(cells)
+    return line.getvalue().encode()
+
+
+def _texts(one: Subject) -> dict[str, str]:
+    entry, values = one.entry, _values(one)
+    cells = {
+        "kind": one.record.kind,
+        "credential": one.credentials[0] if one.credentials else "",
+        "run": one.run,
+        "procedure_run": one.procedure_run,
+        "device": ", ".join(one.devices),
+        "target": getattr(entry, "target", "") or getattr(entry, "point", ""),
+        "value": ", ".join(f"{name}={given}" for name, given in values.items()),
+        "rules": getattr(entry, "rule", ""),
+        "text": " | ".join(filter(None, tell(entry)[1:])) if entry else "",
+    }
+    if len(values) == 1:
+        [given] = values.values()
+        shown = given.value if isinstance(given.value, str) else str(Given(given.value))
+        cells.update(value=shown, unit=given.unit)
+    if one.asked:
+        asked = one.asked.command
+        cells.update(command=asked.id, target=asked.target, label=asked.run)
+        cells.update(reason=asked.reason, model=asked.model, harness=asked.harness)
+    if refusals := getattr(entry, "refusals", ()):
+        cells["codes"] = ", ".join(refusal.code for refusal in refusals)
+        cells["rules"] = ", ".join(refusal.rule for refusal in refusals if refusal.rule)
+    match entry:
+        case facts.Decided():
+            cells.update(command=entry.id, decision=entry.decision)
+            cells["rules"] = cells["rules"] or entry.approval
+        case facts.Observed():
+            cells.update(command=entry.id, outcome=entry.outcome)
+        case facts.Judged():
+            cells.update(command=entry.id, decision=entry.verdict, reason=entry.reason)
+        case facts.Denied():
+            cells.update(decision="refused")
+        case facts.Counted():
+            cells.update(codes=", ".join(entry.counts))
+        case facts.Stopped():
+            cells.update(reason=entry.stop.reason, rules=entry.stop.rule)
+        case facts.RunChanged():
+            cells.update(reason=entry.run.reason)
+        case facts.Refilled() | facts.SetAside():
+            cells.update(reason=entry.reason)
+    return cells
+
+
+def _typed(one: Subject) -> dict[str, str]:
+    """The cells that a spreadsheet is meant to read as more than text."""
+    cells = {"number": str(one.row.seq), "time": _time(one.record.wall)}
+    if one.asked:
+        cells["dry_run"] = str(Given(one.asked.command.dry_run))
+    match [given.value for given in _values(one).values()]:
+        case [bool() | float() as value] if math.isfinite(value):
+            cells["value"] = str(Given(value))
+    return cells
+
+
+def _values(one: Subject) -> Mapping[str, Given]:
+    match one.entry:
+        case facts.Requested(command=command):
+            return command.values
+        case facts.Decided(values=values) | facts.Judged(values=values):
+            return values
+        case facts.Changed(after=reading):
+            return {"value": Given(reading.value, reading.unit)}
+    return {}
+
+
+def _time(wall: float) -> str:
+    try:
+        return datetime.fromtimestamp(wall).astimezone().isoformat(timespec="milliseconds")
+    except (ValueError, OverflowError, OSError):
+        return ""
