@@ -10,6 +10,7 @@ from hardgate.client.calls import Terms
 from hardgate.client.description import (
     ActionDescription,
     ArgumentDescription,
+    CommonRefusal,
     DeviceDescription,
     Limit,
     PointDescription,
@@ -59,6 +60,7 @@ __all__ = [
     "BudgetStatus",
     "ChildToken",
     "Client",
+    "CommonRefusal",
     "Delivery",
     "DeviceDescription",
     "DeviceStatus",

@@ -80,6 +80,14 @@ class ActionDescription(Record):
 
 
 @dataclass(frozen=True)
+class CommonRefusal(Record):
+    target: str
+    code: str
+    rule: str
+    count: int
+
+
+@dataclass(frozen=True)
 class DeviceDescription(Record):
     name: str
     site: str
@@ -95,6 +103,8 @@ class DeviceDescription(Record):
     max_unattended_seconds: float | None
     #: The promoted procedures that this credential may run, and that rest on this device.
     procedures: tuple[str, ...] = ()
+    #: What any agent has lately been refused here, under the present envelope.
+    common_refusals: tuple[CommonRefusal, ...] = ()
 
     def to_markdown(self) -> str:
         """The reference file: all that an agent that has never seen the device needs."""
@@ -104,6 +114,7 @@ class DeviceDescription(Record):
             "Actions": _actions(self),
             "Procedures": _procedures(self),
             "Monitors": _monitors(self),
+            "Often refused": _often_refused(self),
             "Safe state": _safe_state(self),
             "Lease": _lease(self),
             "How to use it": _how(self),
@@ -188,6 +199,17 @@ def _monitors(device: DeviceDescription) -> Iterator[str]:
     if device.monitors:
         yield "These are checked all the time. A command that would break one is refused."
         yield _bullets(map(_limit, device.monitors))
+
+
+def _often_refused(device: DeviceDescription) -> Iterator[str]:
+    if device.common_refusals:
+        yield "Commands to this device were lately refused for these reasons. Avoid them."
+        yield _bullets(
+            f"`{one.target}`: `{one.code}`"
+            + (f" (`{one.rule}`)" if one.rule else "")
+            + (f", {one.count} times or more" if one.count > 1 else "")
+            for one in device.common_refusals
+        )
 
 
 def _safe_state(device: DeviceDescription) -> Iterator[str]:

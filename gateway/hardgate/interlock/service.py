@@ -10,6 +10,7 @@ from hardgate.interlock import messages
 from hardgate.interlock.authority import Authority
 from hardgate.interlock.clock import boot_time
 from hardgate.interlock.commanding import Commanding
+from hardgate.interlock.common_refusals import CommonRefusals
 from hardgate.interlock.door import Door
 from hardgate.interlock.events import Events
 from hardgate.interlock.oversight import Oversight
@@ -61,6 +62,7 @@ class Service:
         self._site, self._plant, self._door, self._commanding = site, plant, door, commanding
         self._engine, self._core, self._state = plant.engine, plant.core, plant.core.state
         self._measures = standing.measures
+        self._common = CommonRefusals(self._state)
         procedures = Procedures(plant, commanding)
         rehearsing = Rehearsing(lambda: authority.site, plant, commanding, procedures)
         oversight = Oversight(plant, commanding)
@@ -79,6 +81,7 @@ class Service:
             "Reset": self._reset,
             "ListBlockers": standing.blockers,
             "GetStatus": standing.status,
+            "GetCheckpoint": standing.checkpoint,
             "TestNotifications": standing.reports.test,
             "TestEstop": self._test_estop,
             "BeginProcedure": procedures.begin,
@@ -131,9 +134,12 @@ class Service:
 
     def _describe(self, who: Credential, request: pb.DescribeDeviceRequest) -> Reply | Refusal:
         with self._engine:
-            return unknown_device(self._state, request.device) or pb.DescribeDeviceResponse(
-                device=messages.description(self._state, self._site, request.device, who)
-            )
+            if refusal := unknown_device(self._state, request.device):
+                return refusal
+            device = messages.description(self._state, self._site, request.device, who)
+        for cause, count in self._common.of(boot_time(), request.device):
+            device.common_refusals.add(**cause._asdict(), count=count)
+        return pb.DescribeDeviceResponse(device=device)
 
     def _read(self, who: Credential, request: pb.ReadRequest) -> Reply | Refusal:
         points = self._points(request.points)
@@ -187,7 +193,10 @@ class Service:
         return points
 
     def _command(self, who: Credential, request: pb.WriteRequest | pb.CallRequest) -> Reply:
-        return self._receipt(who, self._commanding.run(who, messages.to_command(request)))
+        rules = self._state.rules
+        receipt = self._commanding.run(who, messages.to_command(request))
+        self._common.note(boot_time(), rules, receipt)
+        return self._receipt(who, receipt)
 
     def _cancel(self, who: Credential, request: pb.CancelRequest) -> Reply | Refusal:
         with self._engine:
