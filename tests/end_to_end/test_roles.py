@@ -31,6 +31,7 @@ TABLE = {
     "Read": ({"points": ["heater"]}, ANYONE),
     "Watch": ({"points": ["heater"]}, ANYONE),
     "GetStatus": ({}, ANYONE),
+    "GetCheckpoint": ({}, ANYONE),
     "ListBlockers": ({}, ANYONE),
     "GetReceipt": ({"id": "on", "by": "hal"}, ANYONE),
     "ListProcedures": ({}, ANYONE),

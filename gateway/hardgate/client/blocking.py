@@ -91,6 +91,7 @@ class Client:
     stop = _carried(calls.stop)
     reset = _carried(calls.reset)
     blockers = _carried(Session.blockers)
+    checkpoint = _carried(Session.checkpoint)
     test_notifications = _carried(Session.test_notifications)
     test_estop = _carried(calls.test_estop)
     child_token = _carried(calls.child_token)

@@ -254,6 +254,11 @@ class Session:
         reply = yield from self._granted("ListBlockers", pb.ListBlockersRequest)
         return tuple(decode(records.Blocker, one) for one in reply.blockers)
 
+    def checkpoint(self) -> Steps[str]:
+        """The ledger's latest signed checkpoint, as a line to keep elsewhere; "" if it has none."""
+        reply = yield from self._granted("GetCheckpoint", pb.GetCheckpointRequest)
+        return str(reply.record)
+
     def test_notifications(self) -> Steps[tuple[records.Delivery, ...]]:
         """Sends a test message to every channel, as an operator. Look at each `delivered`."""
         reply = yield from self._granted("TestNotifications", pb.TestNotificationsRequest, MAX_WAIT)

@@ -5,7 +5,9 @@ from importlib.metadata import version
 
 from hardgate.interlock.measures import Measures
 from hardgate.interlock.plant import Plant
+from hardgate.ledger.files import ledger_folder
 from hardgate.ledger.recorder import Recorder
+from hardgate.ledger.witnessing import Checkpoints
 from hardgate.ledger.writer import Ledger
 from hardgate.logs import log
 from hardgate.site.loading import Site
@@ -27,6 +29,7 @@ class Evidence:
         self.ledger = Ledger(site.folder)
         #: The last record from before this start.
         self.start = self.ledger.written()
+        self.checkpoints = Checkpoints(ledger_folder(site.folder), self.ledger.feed, self.start)
         earlier = list(self.ledger.recover())
         self.recorder = Recorder(site.folder)
         with self._engine as now:
@@ -52,7 +55,7 @@ class Evidence:
         if readings:
             self.recorder.record(now.wall, readings)
 
-    def log(self) -> None:
+    def log(self, *, at_once: bool = False) -> None:
         """What a person would look for in the system's journal. The ledger has the rest."""
         while self._notable:
             match fact := self._notable.popleft():
@@ -62,13 +65,15 @@ class Evidence:
                     log("warning", "trip", rule=fact.rule, action=fact.action, detail=fact.detail)
                 case MadeSafe():
                     log("error", "not_safe", device=fact.device, detail=fact.detail)
+        for record in self.checkpoints.news(at_once=at_once):
+            log("info", "checkpoint", record=record)
 
     def close(self) -> None:
         with self._engine as now:
             self._journal.record_counts(now.boot, at_once=True)
         self.ledger.close()
         self.recorder.close()
-        self.log()
+        self.log(at_once=True)
 
     def _scribe(self, now: Now, facts: list[Fact]) -> None:
         if self.ledger.wants_snapshot():

@@ -20,7 +20,7 @@ class Standing:
         self, site: str, plant: Plant, evidence: Evidence, health: Health, reports: Reports
     ) -> None:
         self._site, self._plant, self._ledger = site, plant, evidence.ledger
-        self.measures = evidence.measures
+        self.measures, self._checkpoints = evidence.measures, evidence.checkpoints
         self._engine, self._state = plant.engine, plant.core.state
         self._health, self.reports = health, reports
 
@@ -59,6 +59,11 @@ class Standing:
             for device, why in islice(found, MAX_BLOCKERS - len(reply.blockers)):
                 reply.blockers.add(stop=stop.id, device=device, why=messages.refusals([why])[0])
         return reply
+
+    def checkpoint(
+        self, who: Credential, request: pb.GetCheckpointRequest
+    ) -> pb.GetCheckpointResponse:
+        return pb.GetCheckpointResponse(record=self._checkpoints.latest)
 
     def measure(self) -> Measures:
         message = self.measures.message()

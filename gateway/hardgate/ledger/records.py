@@ -1,4 +1,4 @@
-"""The bytes of one record, and the chain that they form. docs/ledger.md describes both."""
+"""The bytes of one record, and the chain that they form: see docs/ledger-format.md."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from hashlib import sha256
 from typing import Any, ClassVar, NamedTuple, get_args
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from hardgate_envelopes.facts import Fact
 from hardgate_envelopes.values import Now
@@ -148,7 +148,12 @@ def encode(value: object) -> bytes:
 
 
 def decode(body: bytes) -> Any:
-    return (_TAGGED if b'"$float"' in body else _UNTAGGED).decode(body.decode())
+    if b"$" not in body or b'"$float"' not in body:  # one byte is much quicker to look for
+        try:
+            return from_json(body)
+        except ValueError:
+            pass  # perhaps a lone surrogate, which only the slower parser takes
+    return _TAGGED.decode(body.decode())
 
 
 def _tag(value: object) -> object:
@@ -172,7 +177,6 @@ def _untag(value: dict[str, object]) -> object:
 
 
 _TAGGED = json.JSONDecoder(object_hook=_untag)
-_UNTAGGED = json.JSONDecoder()
 
 
 @cache

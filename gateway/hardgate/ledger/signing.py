@@ -1,5 +1,6 @@
 """The ledger's key, and the checkpoints that it signs."""
 
+import re
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature
@@ -34,6 +35,11 @@ def public_key(folder: Path) -> str:
     return _read(folder / PUBLIC_KEY).hex()
 
 
+def given_key(given: str) -> str:
+    """A public key from its 64 hexadecimal digits, or from the file that holds them."""
+    return given.lower() if re.fullmatch("[0-9A-Fa-f]{64}", given) else _read(Path(given)).hex()
+
+
 def sign(key: Ed25519PrivateKey, head: Head, now: Now, why: str) -> Checkpoint:
     """The checkpoint that is to follow `head`."""
     return Checkpoint(why, _public(key), key.sign(_message(head, now.wall, why)).hex())
@@ -42,7 +48,7 @@ def sign(key: Ed25519PrivateKey, head: Head, now: Now, why: str) -> Checkpoint:
 def check_signature(key: str, record: Record) -> None:
     checkpoint = record.entry()
     if not isinstance(checkpoint, Checkpoint) or checkpoint.key != key:
-        raise BadRecord(record.seq, f"is signed with another key than {PUBLIC_KEY}")
+        raise BadRecord(record.seq, f"is signed with another key than {PUBLIC_KEY}, {key}")
     try:
         message = _message(Head(record.seq - 1, record.prev), record.wall, checkpoint.why)
         signature = bytes.fromhex(checkpoint.signature)
@@ -62,7 +68,8 @@ def _public(key: Ed25519PrivateKey) -> str:
 
 def _read(path: Path) -> bytes:
     try:
-        key = bytes.fromhex(path.read_text(encoding="utf-8-sig"))
+        with path.open(encoding="utf-8-sig") as file:
+            key = bytes.fromhex(file.read(4096))
     except OSError as error:
         raise LedgerError(f"cannot read the ledger's key {path}: {error.strerror}") from error
     except ValueError:

@@ -34,5 +34,7 @@ def _in_words(line: str) -> str:
         return line
     if event in ("interlock_ready", "gateway_ready"):  # `run` says so itself, once both are
         return ""
+    if event == "checkpoint":  # for a journal to keep, and of no use to a person
+        return ""
     facts = ", ".join(f"{name} {value!r}" for name, value in fields.items() if value != "")
     return f"{time:%H:%M:%S} {label}{event}" + (f": {facts}" if facts else "")

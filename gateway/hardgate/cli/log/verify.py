@@ -1,33 +1,74 @@
 """`hardgate log verify`."""
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 
-from hardgate.cli.output import Exit, say, say_json
-from hardgate.ledger.verify import verify
+from hardgate.cli.log.progress import Progress
+from hardgate.cli.output import CommandError, Exit, say, say_json
+from hardgate.ledger.records import LedgerError
+from hardgate.ledger.signing import given_key
+from hardgate.ledger.verify import Verdict, verify, verify_export
+from hardgate.ledger.witness import WitnessError
 
 
 def define_verify(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "SITE may also be a file from `hardgate log export --whole`, with --key."
+    parser.add_argument(
+        "--key", help="the public key that you trust: a copy of signing.pub, or its 64 digits"
+    )
+    parser.add_argument(
+        "--against",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a witness: the output of `hardgate log checkpoint` or of journalctl; repeatable",
+    )
     parser.set_defaults(job=_verify)
 
 
 def _verify(args: argparse.Namespace) -> Exit:
-    verdict = verify(args.site)
+    try:
+        key = "" if args.key is None else given_key(args.key)
+    except LedgerError as error:
+        raise CommandError(str(error), Exit.USAGE) from error
+    if not key and not args.site.is_dir():
+        raise CommandError(f"{args.site} is not a site's folder; an export needs --key", Exit.USAGE)
+    check = verify if args.site.is_dir() else verify_export
+    try:
+        with Progress(args.site, "verifying") as progress:
+            verdict = check(args.site, key, args.against, progress)
+    except WitnessError as error:
+        raise CommandError(str(error), Exit.USAGE) from error
     if args.json:
         say_json({"ok": not verdict.problem, **asdict(verdict)})
-    elif verdict.problem:
-        say(f"bad: {verdict.problem}")
     else:
-        say(
-            f"ok: {_some(verdict.records, 'record')} in {_some(verdict.segments, 'segment')}, "
-            f"with {_some(verdict.checkpoints, 'signed checkpoint')}"
-        )
-        say(f"{_some(verdict.unsigned, 'record')} after the last checkpoint")
-        if verdict.gaps:
-            say(f"{_some(verdict.gaps, 'gap')} where facts were lost")
-        say(f"head {verdict.head}")
-        say(f"key  {verdict.key}")
+        for line in [f"bad: {verdict.problem}"] if verdict.problem else _sound(verdict):
+            say(line)
     return Exit.FAILED if verdict.problem else Exit.DONE
+
+
+def _sound(verdict: Verdict) -> Iterator[str]:
+    yield (
+        f"ok: {_some(verdict.records, 'record')} in {_some(verdict.segments, 'segment')}, "
+        f"with {_some(verdict.checkpoints, 'signed checkpoint')}"
+    )
+    earlier = "; earlier ones are not here, and were not checked" if verdict.first > 1 else ""
+    yield f"covers records {verdict.first} to {verdict.last}{earlier}"
+    yield f"{_some(verdict.unsigned, 'record')} after the last checkpoint, under no signature"
+    if verdict.witnessed:
+        witnessed = _some(verdict.witnessed, "witnessed checkpoint")
+        yield f"agrees with {witnessed}, up to record {verdict.witnessed_through}"
+    else:
+        yield "no witness (--against), so a cut tail or a chain signed anew would not show"
+    if verdict.open:
+        yield f"{_some(verdict.open, 'command')} still open at the end"
+    if verdict.gaps:
+        yield f"{_some(verdict.gaps, 'gap')} where facts were lost, and meaning is checked in part"
+    yield f"head {verdict.head}"
+    yield f"key  {verdict.key}"
 
 
 def _some(count: int, thing: str) -> str:

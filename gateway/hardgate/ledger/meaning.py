@@ -1,0 +1,224 @@
+"""Checks that the records tell a story that the interlock could have lived.
+
+It shares no code with the core, so that a fault there is not repeated here, and it reads the stored
+form, for speed. It remembers only what is open or latched. docs/ledger-format.md has the rules.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from hardgate.ledger.records import BadRecord, Record
+
+Data = dict[str, Any]
+#: The credential's name, and the command's id.
+Key = tuple[str, str]
+
+
+class _UntrueError(Exception):
+    """What is wrong with the record in hand."""
+
+
+@dataclass(slots=True)
+class _Open:
+    """A command with no final state yet."""
+
+    #: requested, pending, approved, rejected (by any other verdict) or permitted
+    state: str
+    #: None if the records that named it were lost.
+    target: str | None
+    since: int
+    values: str = ""
+
+
+class Meaning:
+    def __init__(self, *, from_the_start: bool) -> None:
+        self.open: dict[Key, _Open] = {}
+        #: The devices that each stop latches, and the stops that the next start supersedes.
+        self._stops: dict[str, set[str]] = {}
+        self._routine: set[str] = set()
+        #: Devices that were latched at any time since the last snapshot.
+        self._lately: set[str] = set()
+        #: More may be open or latched than is known here. The next snapshot tells.
+        self._partial = not from_the_start
+        #: What is open dates from before the last start, which has yet to close it.
+        self._restarted = False
+        self._rules: dict[str, Callable[[int, Data], None]] = {
+            "request": self._request,
+            "decision": self._decision,
+            "observation": self._observation,
+            "approval": self._approval,
+            "stop": lambda _, data: self._latch(data["stop"]),
+            "reset": self._reset,
+            "start": self._start,
+            "gap": self._gap,
+            "checkpoint": self._checkpoint,
+            "snapshot": self._snapshot,
+        }
+
+    def take(self, record: Record) -> None:
+        try:
+            if rule := self._rules.get(record.kind):
+                rule(record.seq, record.data)
+        except _UntrueError as error:
+            raise BadRecord(record.seq, str(error)) from None
+        except (KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise BadRecord(record.seq, f"is not a well-formed {record.kind}") from error
+
+    def _request(self, seq: int, data: Data) -> None:
+        if self._restarted:
+            self._all_closed()
+        command = data["command"]
+        if command.get("dry_run"):
+            return
+        if (key := (data["by"], command["id"])) in self.open:
+            raise _UntrueError(f"asks again for {self._unfinished(key)}")
+        self.open[key] = _Open("requested", command["target"], seq)
+
+    def _decision(self, seq: int, data: Data) -> None:
+        if data.get("dry_run"):
+            return
+        key, decision, target = (data["by"], data["id"]), data["decision"], data["target"]
+        one = self.open.get(key)
+        if not one and self._partial and decision == "refused":
+            return
+        if not one or one.state == "permitted" or one.target not in (target, None):
+            raise _UntrueError(f"decides {_name(key)}, but no request for that awaits a decision")
+        if decision == "refused":
+            del self.open[key]
+            return
+        if self._restarted:
+            raise _UntrueError(f"lets {_name(key)} go on after a restart")
+        for stop, devices in self._stops.items():
+            if target.partition(".")[0] in devices:
+                raise _UntrueError(f"lets {_name(key)} go on while stop {stop} latches its device")
+        if decision == "pending" and one.state == "requested":
+            one.values = _exactly(data["values"])
+        elif decision != "permitted":
+            raise _UntrueError(f"neither permits nor refuses {_name(key)}")
+        elif one.state != "requested" or data.get("approval"):
+            if one.state != "approved":
+                raise _UntrueError(f"permits {_name(key)} without the approval that it needs")
+            if one.values != _exactly(data["values"]):
+                raise _UntrueError(f"permits {_name(key)} with other values than were approved")
+        one.state, one.target = decision, target
+
+    def _observation(self, seq: int, data: Data) -> None:
+        one = self.open.get(key := (data["by"], data["id"]))
+        if not one and self._partial:
+            return
+        if not one or one.state != "permitted" or one.target != data["target"]:
+            raise _UntrueError(f"gives an outcome of {_name(key)}, which has no permit for that")
+        if data["outcome"] != "running":
+            del self.open[key]
+
+    def _approval(self, seq: int, data: Data) -> None:
+        key, values = (data["by"], data["id"]), _exactly(data["values"])
+        if self._partial:
+            self.open.setdefault(key, _Open("pending", None, seq, values))
+        one = self.open.get(key)
+        if not one or one.state != "pending":
+            raise _UntrueError(f"is a verdict on {_name(key)}, which does not wait for one")
+        if values != one.values:
+            raise _UntrueError(f"is a verdict on other values than {_name(key)} waits with")
+        if data["verdict"] == "approved":
+            if _root(data["judge"]) in ("", _root(data["by"])):
+                raise _UntrueError(f"approves {_name(key)}, but not by another name")
+            one.state = "approved"
+        elif data["verdict"] != "asked":
+            one.state = "rejected"
+
+    def _latch(self, stop: Data) -> None:
+        if stop["cause"] == "startup":
+            while self._routine:
+                self._stops.pop(self._routine.pop(), None)
+        self._hold(stop)
+
+    def _hold(self, stop: Data) -> None:
+        self._stops[family := _family(stop["id"])] = set(stop["devices"])
+        self._lately.update(stop["devices"])
+        if stop["cause"] in ("startup", "shutdown"):
+            self._routine.add(family)
+
+    def _reset(self, seq: int, data: Data) -> None:
+        # It may name a stop that was only counted, and so is unknown here.
+        family = _family(data["stop"])
+        if rest := self._stops.pop(family, set()).difference(data["devices"]):
+            self._stops[family] = rest
+
+    def _start(self, seq: int, data: Data) -> None:
+        # A crash can part a request from its decision. Nothing was sent for it.
+        self.open = {key: one for key, one in self.open.items() if one.state != "requested"}
+        self._restarted = True
+
+    def _gap(self, seq: int, data: Data) -> None:
+        """Anything may have ended in it. What begins after it is checked in full."""
+        self.open, self._stops, self._partial = {}, {}, True
+
+    def _checkpoint(self, seq: int, data: Data) -> None:
+        if self._restarted and data["why"] == "close":
+            self._all_closed()
+
+    def _all_closed(self) -> None:
+        for key in self.open:
+            raise _UntrueError(f"goes on from a restart without {self._unfinished(key)}")
+        self._restarted = False
+
+    def _snapshot(self, seq: int, data: Data) -> None:
+        if self._restarted:
+            self._all_closed()
+        self._same_commands(seq, data["unfinished"])
+        self._same_stops(data["stops"])
+        self._partial = False
+
+    def _same_commands(self, seq: int, unfinished: list[Data]) -> None:
+        listed = {
+            (one["by"], one["id"]): _Open(
+                one["decision"], one["target"], seq, _exactly(one["values"])
+            )
+            for one in unfinished
+        }
+        for key, one in self.open.items():
+            if not (twin := listed.get(key)):
+                raise _UntrueError(f"is a snapshot that leaves out {self._unfinished(key)}")
+            same = one.target in (twin.target, None) and one.values in (twin.values, "")
+            if not same or twin.state != one.state:
+                raise _UntrueError(f"is a snapshot that changes {_name(key)}")
+            twin.since = one.since
+        for key in () if self._partial else listed:
+            if key not in self.open:
+                raise _UntrueError(f"is a snapshot that has {_name(key)} open, which it is not")
+        self.open = listed
+
+    def _same_stops(self, stops: list[Data]) -> None:
+        known, lately = self._stops, self._lately
+        self._stops, self._routine, self._lately = {}, set(), set()
+        for stop in stops:
+            self._hold(stop)
+        for family, devices in known.items():
+            if freed := devices.difference(self._stops.get(family, ())):
+                raise _UntrueError(f"is a snapshot that frees {min(freed)} of stop {family}")
+        # A stop in a flood may be recorded late, but only if its devices were latched already.
+        if not self._partial and (more := self._lately - lately):
+            raise _UntrueError(f"is a snapshot that has {min(more)} latched by no recorded stop")
+
+    def _unfinished(self, key: Key) -> str:
+        return f"{_name(key)}, which has no final state since record {self.open[key].since}"
+
+
+def _name(key: Key) -> str:
+    return f"command {key[1]!s:.130} of {key[0]!s:.130}"
+
+
+def _exactly(values: object) -> str:
+    """As text, because True is equal to 1."""
+    return json.dumps(values, sort_keys=True)
+
+
+def _family(stop: str) -> str:
+    return stop.partition(".")[0]
+
+
+def _root(name: str) -> str:
+    return name.partition("/")[0]
