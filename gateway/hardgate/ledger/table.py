@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import lru_cache
 
 from hardgate.ledger.subjects import Subject
 from hardgate.ledger.timeline import tell
@@ -27,6 +28,7 @@ _SIGNS = r"=+\-@\uff1d\uff0b\uff0d\uff20\ufe66\ufe62\ufe63\ufe6b\u207c\u207a\u20
 _FORMULA = re.compile(rf'(?:^|(?<=;))(?=[\s"]*[{_SIGNS}])')
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _PART_OF_A_NUMBER = re.compile(rf"{_MONTH}|(?<=[\d.])[et](?=[\d+-])|(?<=[\d ])[ap]m?$", re.I)
+_WORD = re.compile(rf"\b(?!{_MONTH})[a-z]{{3}}", re.I)
 _CONSTANT = re.compile(r"\s*(?:(?:true|false)\s*$|[#'])", re.I)
 
 
@@ -38,6 +40,7 @@ def table(chosen: Iterable[Subject]) -> Iterator[bytes]:
         yield _line(cells.get(name, "") for name in COLUMNS)
 
 
+@lru_cache(maxsize=256)
 def as_text(text: str) -> str:
     """One line, with an apostrophe wherever a formula, a number or a date would be seen."""
     if not text.isprintable():
@@ -53,6 +56,8 @@ def _shows(character: str) -> bool:
 
 
 def _is_number_or_date(text: str) -> bool:
+    if _WORD.search(text):  # only a short cut
+        return False
     rest = _PART_OF_A_NUMBER.sub("", text)
     return not any(map(str.isalpha, rest)) and any(map(str.isdigit, rest))
 
