@@ -21,7 +21,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture
 def simulated_site(request: pytest.FixtureRequest) -> Iterator["SimulatedSite"]:
-    """Your hardgate site on simulators, fresh and reset: `client()`, `inject()`, `truth()`."""
+    """Your hardgate site on simulators, fresh and reset: `client()`, `inject()`, `play()`."""
     from hardgate.simulating import SimulationError, simulate
 
     marker = request.node.get_closest_marker("hardgate_site")

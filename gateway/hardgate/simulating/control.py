@@ -1,6 +1,7 @@
 """Reaches the plant of a running simulation: faults go in, and the true state comes out."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,14 @@ class Control:
     def clear(self, target: str = "") -> None:
         """Clears the faults of a device or a point, or all of them."""
         self._ask(do="clear", target=target)
+
+    def impose(self, readings: Mapping[str, bool | float | str | None]) -> None:
+        """These points read so, in their own units, until the next call. None is faulty."""
+        self._ask(do="impose", readings=dict(readings))
+
+    def silence(self, target: str) -> None:
+        """Its device obeys the next order to it, and then answers nothing until `silence("")`."""
+        self._ask(do="silence", target=target)
 
     def faults(self) -> list[tuple[str, str, float | None]]:
         """Those in force, as `inject` takes them."""

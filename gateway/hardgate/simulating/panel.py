@@ -8,29 +8,30 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from hardgate.simulating.control import control_socket
+from hardgate.simulating.imposing import Imposing
 from hardgate.site.wording import first_cause
 from hardgate_envelopes.schema import Model
 from hardgate_proto.sockets import MAX_REQUEST, frame, receive, short_address
 from hardgate_simulators.faults import Fault
 from hardgate_simulators.physics import ModelError
-from hardgate_simulators.wire.contract import Live
 
 #: Seconds for which a silent caller may keep the next one waiting.
 _PATIENCE = 5.0
 
 
 class _Request(Model):
-    do: Literal["inject", "clear", "list", "truth", "time", "orders"]
+    do: Literal["inject", "clear", "list", "truth", "time", "orders", "impose", "silence"]
     kind: str = ""
     target: str = ""
     amount: float | None = None
+    readings: dict[str, bool | float | str | None] = Field(default_factory=dict)
 
 
 @contextmanager
-def answering(folder: Path, plant: Live) -> Iterator[None]:
+def answering(folder: Path, plant: Imposing) -> Iterator[None]:
     """The caller holds the folder's lock, so a socket that is there is a dead process's."""
     path = control_socket(folder)
     path.unlink(missing_ok=True)
@@ -47,7 +48,7 @@ def answering(folder: Path, plant: Live) -> Iterator[None]:
             path.unlink(missing_ok=True)
 
 
-def _serve(listener: socket.socket, plant: Live) -> None:
+def _serve(listener: socket.socket, plant: Imposing) -> None:
     with suppress(OSError):
         while True:
             connection, _ = listener.accept()
@@ -57,7 +58,7 @@ def _serve(listener: socket.socket, plant: Live) -> None:
                 connection.sendall(frame(json.dumps(answer, default=dict).encode()))
 
 
-def _answer(message: bytes, plant: Live) -> dict[str, object]:
+def _answer(message: bytes, plant: Imposing) -> dict[str, object]:
     try:
         return {"result": _obey(_Request.model_validate_json(message), plant)}
     except ValidationError as error:
@@ -66,12 +67,16 @@ def _answer(message: bytes, plant: Live) -> dict[str, object]:
         return {"error": str(error)}
 
 
-def _obey(request: _Request, plant: Live) -> object:
+def _obey(request: _Request, plant: Imposing) -> object:
     match request.do:
         case "inject":
             plant.inject(Fault(request.kind, request.target, request.amount))
         case "clear":
             plant.clear(request.target)
+        case "impose":
+            plant.impose(request.readings)
+        case "silence":
+            plant.silence(request.target)
         case "list":
             return [(fault.kind, fault.target, fault.amount) for fault in plant.faults]
         case "truth":

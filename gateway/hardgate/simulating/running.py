@@ -72,6 +72,20 @@ class SimulatedSite(Control):
                         raise SimulationError(f"the simulation cannot be reset: {error}") from None
                 time.sleep(0.1)
 
+    def play(self, path: str | Path, *, patience: float = 5.0) -> None:
+        """Plays a regression scenario. Raises `AssertionError` if what it requires does not happen.
+
+        `patience` is the seconds that a trip may take once the readings are in.
+        """
+        # Imported here, since it brings every driver's settings and most tests play nothing.
+        from hardgate.simulating.playing import Play, ScenarioFailedError
+
+        __tracebackhide__ = True
+        try:
+            Play(self, Path(path), patience).run()
+        except ScenarioFailedError as failure:
+            raise failure.with_traceback(None) from None
+
     def _connect(self, role: Role, name: str = "", allow: Sequence[str] = ()) -> Client:
         token = self.token(role, name=name, allow=allow)
         if role == "operator" and load_settings(self.folder).operators == "local":

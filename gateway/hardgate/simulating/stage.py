@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from hardgate.simulating.control import control_socket
+from hardgate.simulating.imposing import Imposing
 from hardgate.simulating.panel import answering
 from hardgate.site.documents import SITE
 from hardgate.site.loading import Site, accepted_file, load
@@ -14,7 +15,6 @@ from hardgate.site.stand_in import STAND_IN, StandIn, simulation_folder
 from hardgate.site.state import exclusively, prepare, replace_file
 from hardgate_proto.sockets import call_socket, dial
 from hardgate_simulators.plant import Plant
-from hardgate_simulators.wire.contract import Live
 from hardgate_simulators.wire.serving import serving
 
 
@@ -27,7 +27,7 @@ def staged(
     Raises `SiteError`, `CannotSimulateError` or `OSError`.
     """
     _keep_off_the_real_addresses(real, listen, console)
-    plant = Live(Plant(real.devices, load_simulation(real)), speed)
+    plant = Imposing(Plant(real.devices, load_simulation(real)), speed)
     folder = _prepare(real, state)
     with ExitStack() as stack:
         busy = f"{folder} is already in use for a simulation"
