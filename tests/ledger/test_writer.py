@@ -141,6 +141,26 @@ def test_a_paused_reader_does_not_grow_the_wal(ledger, tmp_path):
     assert written == copied > 0
 
 
+def test_an_export_that_nobody_reads_holds_up_no_command_and_keeps_the_wal_small(ledger, tmp_path):
+    segment = folder(tmp_path) / "000000000001.db"
+
+    def work(name):
+        size = segment.stat().st_size
+        ledger.append(NOW, [fact for n in range(400) for fact in command(f"{name}-{n}")])
+        ledger.flush()
+        until(lambda: segment.stat().st_size > size, what="the WAL to be folded")
+        return segment.with_suffix(".db-wal").stat().st_size
+
+    usual = work("before")
+    export = [sys.executable, "-m", "hardgate", "log", "export", tmp_path]
+    with subprocess.Popen(export, stdout=subprocess.PIPE) as stalled:
+        stalled.stdout.readline()  # the rest is more than a pipe holds
+        sizes = [work(f"during{turn}") for turn in range(5)]
+        assert (stalled.poll(), ledger.fault()) == (None, "")
+        assert b"before-399" in stalled.stdout.read()
+    assert max(sizes) < 3 * usual
+
+
 def test_what_was_written_outlives_a_kill_and_can_be_read_on_a_read_only_copy(tmp_path):
     script = f"""
 import signal

@@ -61,7 +61,10 @@ class Commanding:
             return facts
         if not facts:
             message = f"no command has the id {command_id!r:.140}"
-            advice = "It has not been decided. Sending it again under the same id is safe."
+            advice = (
+                "It has not been decided. Sending it again under the same id is safe, "
+                "unless the ledger has been set aside since."
+            )
             return Refusal("unknown_id", message, allowed="the id of a command", next=advice)
         receipt, until = receipt_from(facts), boot_time() + wait
         if receipt.decision == "pending":

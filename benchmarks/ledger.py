@@ -1,0 +1,90 @@
+"""Verifying, explaining and starting with a long ledger. LEDGER_RECORDS sets its length."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from hashlib import sha256
+from statistics import median
+
+from benchmarks.disk import folder_on_disk
+from benchmarks.long_ledger import command_id, long_ledger
+from benchmarks.rows import Row
+from hardgate.ledger.files import ledger_folder
+from hardgate.ledger.reader import read_segment, rows, segments
+from tests.harness.bench import wax_bench
+
+REPEATS = 3
+# A child's `ru_maxrss` would count what this process held when it forked.
+_WITH_PEAK = """import atexit, runpy, sys
+atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
+runpy.run_module("hardgate", run_name="__main__")"""
+
+
+def log(*words):
+    """What a whole `hardgate log` process printed, its seconds and its peak megabytes."""
+    start = time.perf_counter()
+    command = [sys.executable, "-c", _WITH_PEAK, "log", *words]
+    done = subprocess.run(command, capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    assert done.returncode == 0, done.stdout + done.stderr.partition("Name:")[0]
+    return done.stdout, seconds, int(re.search(r"VmHWM:\s*(\d+) kB", done.stderr)[1]) * 1024 / 1e6
+
+
+def verifying(site, tenth):
+    printed, seconds, peak = log("verify", site, "--json")
+    records = json.loads(printed)["records"]
+    yield Row(f"Verify {records:,} records", records / seconds, "records/s")
+    yield Row("  for each record", seconds / records * 1e6, "us", 1e6 / 50_000)
+    start = time.perf_counter()
+    for path in segments(site):
+        for row in rows(path, 1):
+            sha256(row.body).hexdigest()
+    yield Row("  only read and SHA-256", (time.perf_counter() - start) / records * 1e6, "us")
+    printed, _, small = log("verify", tenth, "--json")
+    yield Row("  peak memory", peak, "MB", round(small * 1.1))
+    yield Row(f"  peak memory with {json.loads(printed)['records']:,} records", small, "MB")
+
+
+def explaining(site):
+    first, *_, last = segments(site)
+    stops = (one.data["stop"] for _, one in read_segment(first) if one.kind == "stop")
+    ids = {
+        "an old command": command_id(0, 7),
+        "a recent command": [r.data["id"] for _, r in read_segment(last) if r.kind == "decision"][
+            -2
+        ],
+        "an old trip": next(stop["id"] for stop in stops if stop["cause"] == "trip"),
+    }
+    for what, id in ids.items():
+        runs = [log("explain", site, id) for _ in range(REPEATS)]
+        assert id in runs[0][0]
+        yield Row(f"Explain {what}", median(seconds for _, seconds, _ in runs), "s", 1)
+
+
+def seconds_to_serve(history):
+    with folder_on_disk() as folder, wax_bench(folder, start=False) as site:
+        if history:  # a start changes no finished segment, so those need not be copied
+            finished = set(map(str, segments(history)[:-1]))
+
+            def copy(source, to):
+                (os.link if source in finished else shutil.copy)(source, to)
+
+            shutil.copytree(ledger_folder(history), ledger_folder(folder), copy_function=copy)
+            os.sync()
+        start = time.perf_counter()
+        site.start(reset=False)
+        return time.perf_counter() - start
+
+
+def measure():
+    records = int(os.environ.get("LEDGER_RECORDS", "1000000"))
+    site = long_ledger(max(records, 20_000))
+    yield from verifying(site, long_ledger(records // 10))
+    yield from explaining(site)
+    long, empty = (median(seconds_to_serve(one) for _ in range(REPEATS)) for one in (site, None))
+    yield Row("Start until it serves, last segment nearly full", long, "s", 2)
+    yield Row("  with an empty ledger", empty, "s")
