@@ -1,4 +1,4 @@
-"""A rehearsal's report as one HTML file, with no scripts and nothing to fetch."""
+"""A rehearsal's report as one HTML file, with no scripts and nothing to fetch, and its parts."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
@@ -9,7 +9,7 @@ from hardgate.analysis.report import Report, Run
 from hardgate.analysis.text import amount, clock
 
 MAX_ROWS = 500
-_HEAD = """<!doctype html>
+HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -34,21 +34,21 @@ _KEY = (
 
 
 def page(report: Report) -> str:
-    return "\n".join([_HEAD, *_body(report), "</html>\n"])
+    return "\n".join([HEAD, *_body(report), "</html>\n"])
 
 
 def _body(report: Report) -> Iterator[str]:
     title = f"Rehearsal of {report.procedure} on {report.site}"
-    yield _tag("title", title)
-    yield _tag("h1", title)
+    yield tag("title", title)
+    yield tag("h1", title)
     yield f'<p class="{"passed" if report.passed else "failed"}">{escape(text.verdict(report))}</p>'
-    yield _table((), [*text.overview(report), ("digest", report.digest)])
+    yield table((), [*text.overview(report), ("digest", report.digest)])
     failed = text.first_failure(report)
-    yield _list("First failure", text.failure(failed) if failed else [])
-    yield _list("Not checked", text.not_checked(report))
+    yield listing("First failure", text.failure(failed) if failed else [])
+    yield listing("Not checked", text.not_checked(report))
     if report.approaches:
-        yield _tag("h2", "Closest to each limit, of all runs")
-        yield _table(
+        yield tag("h2", "Closest to each limit, of all runs")
+        yield table(
             ("Rule", "Limit", "Closest", "At", "Room"),
             [
                 (one.rule, one.text, amount(one.value, one.unit), clock(one.time), text.room(one))
@@ -61,17 +61,19 @@ def _body(report: Report) -> Iterator[str]:
 
 
 def _run(run: Run) -> Iterator[str]:
-    yield _tag("h2", f"Run: {run.label}, which {'held' if run.held else 'did not hold'}")
+    yield tag("h2", f"Run: {run.label}, which {'held' if run.held else 'did not hold'}")
     if traces := [trace for trace in run.traces if trace.samples]:
-        yield _tag("p", _KEY)
+        yield tag("p", _KEY)
     for trace in traces:
-        yield _tag("h3", trace.point + f" ({trace.unit})" * bool(trace.unit))
+        yield tag("h3", trace.point + f" ({trace.unit})" * bool(trace.unit))
         yield plot(trace, run)
-    yield _list("Budgets", [f"{text.budget(one)}: {text.spent(one)}" for one in run.budgets], "h3")
-    yield _list("Alarms", [f"{clock(a.time)} {a.rule}: {a.detail}" for a in run.alarms], "h3")
+    yield listing(
+        "Budgets", [f"{text.budget(one)}: {text.spent(one)}" for one in run.budgets], "h3"
+    )
+    yield listing("Alarms", [f"{clock(a.time)} {a.rule}: {a.detail}" for a in run.alarms], "h3")
     if run.decisions:
-        yield _tag("h3", "Commands")
-        yield _table(
+        yield tag("h3", "Commands")
+        yield table(
             ("At", "Place", "Step", "Decision", "Outcome"),
             [
                 (
@@ -86,18 +88,18 @@ def _run(run: Run) -> Iterator[str]:
         )
 
 
-def _tag(name: str, content: str) -> str:
+def tag(name: str, content: str) -> str:
     return f"<{name}>{escape(content)}</{name}>"
 
 
-def _list(title: str, items: Iterable[str], heading: str = "h2") -> str:
-    listed = "".join(_tag("li", item) for item in items)
-    return listed and f"{_tag(heading, title)}<ul>{listed}</ul>"
+def listing(title: str, items: Iterable[str], heading: str = "h2") -> str:
+    listed = "".join(tag("li", item) for item in items)
+    return listed and f"{tag(heading, title)}<ul>{listed}</ul>"
 
 
-def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = ["".join(_tag("th", head) for head in heads)]
-    lines += ("".join(_tag("td", cell) for cell in row) for row in rows[:MAX_ROWS])
-    table = f"<table>{''.join(f'<tr>{line}</tr>' for line in lines if line)}</table>"
+def table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = ["".join(tag("th", head) for head in heads)]
+    lines += ("".join(tag("td", cell) for cell in row) for row in rows[:MAX_ROWS])
+    whole = f"<table>{''.join(f'<tr>{line}</tr>' for line in lines if line)}</table>"
     more = len(rows) - MAX_ROWS
-    return table + _tag("p", f"The JSON report has {more} more.") * (more > 0)
+    return whole + tag("p", f"The JSON report has {more} more.") * (more > 0)

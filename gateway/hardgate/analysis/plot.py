@@ -1,7 +1,8 @@
 """One point's readings as an inline SVG, with its limits and the commands to its device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from html import escape
 
 from hardgate.analysis.report import Run, Trace
@@ -9,45 +10,82 @@ from hardgate.analysis.text import amount
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 860, 190, 56, 840, 18, 156
 INK, GRID, CURVE, LIMIT, MARK = "#444", "#e4e4e4", "#1558a6", "#b3261e", "#8a5a00"
+GAP = "#d9d9d9"
+
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What lies behind a trace. Times are seconds from the left edge."""
+
+    end: float
+    ticks: Sequence[tuple[float, str]]
+    shaded: Sequence[Span] = ()
+    #: Times with a solid line.
+    failures: Sequence[float] = ()
+    #: Where there are no readings, in order. They are shaded, and no line crosses them.
+    gaps: Sequence[Span] = ()
+    #: Whether each sample holds until the next, as where only changes were recorded.
+    steps: bool = False
 
 
 def plot(trace: Trace, run: Run) -> str:
+    end = max(run.watched, trace.samples[-1][0], 1.0)
+    unit, per = ("h", 3600) if end > 10800 else ("min", 60) if end > 180 else ("s", 1)
+    ticks = [(tick * per, f"{tick:g} {unit}") for tick in _ticks(0, end / per)]
+    failures = [run.problem.time] if run.problem else []
+    return chart(trace, Frame(end, ticks, [(run.duration, end)], failures))
+
+
+def chart(trace: Trace, frame: Frame) -> str:
     values = [value for _, value in trace.samples] + [line.value for line in trace.lines]
     switch = not trace.unit and set(values) <= {0, 1}
     low, high = (0, 1) if switch else (min(values), max(values))
     pad = (high - low) * 0.08 or abs(high) * 0.05 or 1.0
     low, high = low - pad, high + pad
-    end = max(run.watched, trace.samples[-1][0], 1.0)
-    unit, per = ("h", 3600) if end > 10800 else ("min", 60) if end > 180 else ("s", 1)
 
     def x(time: float) -> float:
-        return round(LEFT + (RIGHT - LEFT) * max(time, 0) / end, 1)
+        return round(LEFT + (RIGHT - LEFT) * max(time, 0) / frame.end, 1)
 
     def y(value: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * (value - low) / (high - low), 1)
 
-    after = x(run.duration)
     parts = [
-        f'<rect x="{after}" y="{TOP}" width="{RIGHT - after:.1f}" height="{BOTTOM - TOP}"'
-        ' fill="#f3f3f3"/>'
+        f'<rect x="{x(start)}" y="{TOP}" width="{max(x(end) - x(start), 1):.1f}"'
+        f' height="{BOTTOM - TOP}" fill="{fill}"/>'
+        for spans, fill in ((frame.shaded, "#f3f3f3"), (frame.gaps, GAP))
+        for start, end in spans
+        if end > start
     ]
     for tick in (0, 1) if switch else _ticks(low, high):
         parts.append(_line(LEFT, y(tick), RIGHT, y(tick), GRID))
         parts.append(_label(LEFT - 6, y(tick) + 4, f"{tick:.7g}", INK, "end"))
-    for tick in _ticks(0, end / per):
-        parts.append(_line(x(tick * per), TOP, x(tick * per), BOTTOM, GRID))
-        parts.append(_label(x(tick * per), HEIGHT - 8, f"{tick:g} {unit}", INK, "middle"))
+    for time, label in frame.ticks:
+        parts.append(_line(x(time), TOP, x(time), BOTTOM, GRID))
+        parts.append(_label(x(time), HEIGHT - 8, label, INK, "middle"))
     for value, rule in {line.value: line.rule for line in trace.lines}.items():
         parts.append(_line(LEFT, y(value), RIGHT, y(value), LIMIT, "6 4"))
         parts.append(_label(RIGHT, y(value) - 4, f"{rule}: {amount(value, trace.unit)}", LIMIT))
     marks = "".join(f"M{at} {BOTTOM + 2}l4 8h-8z" for at in sorted(set(map(x, trace.marks))))
     parts.append(f'<path d="{marks}" fill="{MARK}"/>')
-    if run.problem:
-        parts.append(_line(x(run.problem.time), TOP, x(run.problem.time), BOTTOM, LIMIT))
-    joint = "H{} V{}" if switch else "L{} {}"
-    time, value = trace.samples[0]
-    path = f"M{x(time)} {y(value)}" + "".join(joint.format(x(t), y(v)) for t, v in trace.samples)
-    parts.append(f'<path d="{path}" fill="none" stroke="{CURVE}" stroke-width="1.8"/>')
+    parts += (_line(at, TOP, at, BOTTOM, LIMIT) for at in sorted(set(map(x, frame.failures))))
+    joint = "H{} V{}" if switch or frame.steps else "L{} {}"
+    last, value = trace.samples[0]
+    path, gaps = f"M{x(last)} {y(value)}", list(reversed(frame.gaps))
+    for time, value in trace.samples:
+        while gaps and gaps[-1][1] <= last:
+            gaps.pop()
+        if gaps and gaps[-1][0] < time:
+            path += f"H{x(max(last, gaps[-1][0]))}M{x(time)} {y(value)}h0"
+        else:
+            path += joint.format(x(time), y(value))
+        last = time
+    parts.append(
+        f'<path d="{path}" fill="none" stroke="{CURVE}" stroke-width="1.8"'
+        ' stroke-linecap="round" stroke-linejoin="round"/>'
+    )
     return (
         f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{escape(trace.point)}"'
         f' font-size="12">{"".join(parts)}</svg>'
@@ -56,6 +94,8 @@ def plot(trace: Trace, run: Run) -> str:
 
 def _ticks(low: float, high: float) -> Iterator[float]:
     rough = (high - low) / 6
+    if not 1e-300 < rough < 1e300:  # a sensor may say anything
+        return iter(())
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
     return (n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1))

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,8 @@ _MAX_ROWS = 256
 _WRITE_SECONDS = 1.0
 #: Unchanged readings still get a row this often, to tell a steady bench from a dead recorder.
 _PULSE_SECONDS = 10.0
+#: With no row for this long, nothing was recording.
+SILENCE = 1.5 * _PULSE_SECONDS
 
 
 class Recorder:
@@ -134,6 +136,51 @@ def recorded(
                 readings = ({} if full else readings) | {r.point: r for r in changed}
                 if start <= wall <= end:
                     yield wall, readings
+
+
+def changes(
+    site: Path, points: Collection[str], start: float, end: float
+) -> Iterator[tuple[float, list[Reading]]]:
+    """Each row's time and what it says of these points, from the start of `start`'s minute."""
+    folder = _folder(site)
+    for minute in _minutes(folder, "jsonl"):
+        if start - 60 < minute <= end:
+            yield from (row for row in _changes(folder, minute, points) if row[0] <= end)
+
+
+def readings_at(site: Path, points: Sequence[str], moments: Sequence[float]) -> list[list[Reading]]:
+    """For each moment, what was then known of these points. Nothing, if nothing was recording."""
+    folder, found = _folder(site), list[list[Reading]]()
+    minutes: dict[int, list[tuple[float, list[Reading]]]] = {}
+    for moment in moments:
+        known, heard = dict[str, Reading](), -math.inf
+        for minute in sorted({_minute(moment - SILENCE), _minute(moment)}):
+            if minute not in minutes:
+                minutes[minute] = list(_changes(folder, minute, points))
+            for wall, readings in minutes[minute]:
+                if wall <= moment:
+                    known.update((one.point, one) for one in readings)
+                    heard = wall
+        found.append([known[p] for p in points if p in known and moment - heard <= SILENCE])
+    return found
+
+
+def _changes(
+    folder: Path, minute: int, points: Collection[str]
+) -> Iterator[tuple[float, list[Reading]]]:
+    """Several times quicker than `recorded`, which validates every reading of every point."""
+    with suppress(FileNotFoundError), (folder / f"{minute}.jsonl").open("rb") as file:
+        for line in file:
+            try:
+                _, wall, _, cells = decode(line)
+                readings = [Reading(*cell) for cell in cells if cell[0] in points]
+                for one in readings:
+                    str(one)  # a damaged cell fails here, and not in the middle of a report
+                sound = minute - 1 <= wall <= minute + 61
+            except (ValueError, TypeError, LookupError, ArithmeticError):
+                continue  # torn by a crash, or still being written
+            if sound:
+                yield wall, readings
 
 
 def _folder(site: Path) -> Path:

@@ -197,6 +197,14 @@ def tell(entry: Entry) -> list[str]:
             assert_never(entry)
 
 
+def stamp(wall: float) -> str:
+    """The local date and time, to the second."""
+    try:
+        return f"{datetime.fromtimestamp(wall):%Y-%m-%d %H:%M:%S}"
+    except (ValueError, OverflowError, OSError):
+        return "an impossible time"
+
+
 def _when(wall: float) -> tuple[str, str]:
     try:
         moment = datetime.fromtimestamp(wall).astimezone()

@@ -1,0 +1,151 @@
+"""The stretch of time that a report covers, and what the ledger has from it."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from hardgate.analysis.explain.account import Explanation
+from hardgate.analysis.explain.finder import Finder, fact, like
+from hardgate.analysis.explain.text import title
+from hardgate.ledger.files import ledger_folder, segment_path
+from hardgate.ledger.reader import read_segment
+from hardgate.ledger.recorder import KEEP_AFTER, KEEP_BEFORE
+from hardgate.ledger.records import LedgerError, Record
+from hardgate_envelopes.catalog import device_of
+from hardgate_envelopes.facts import Run, RunChanged
+
+MAX_ROWS, MAX_POINTS = 400, 200
+#: Into how many columns a plot's time is divided.
+COLUMNS = 400
+_BETWEEN = """SELECT min(seq), max(seq) FROM records
+              WHERE CAST(substr(body, instr(body, '"wall":') + 7, 30) AS REAL) BETWEEN ? AND ?"""
+_HIDDEN = ("snapshot", "checkpoint")
+_GRAVE = ("trip", "stop", "reset", "gap", "set_aside", "reload", "start", "estop")
+_ROUTINE = ("request", "switch", "count", "routine")
+_WELL = ("permitted", "confirmed", "sent", "running")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    title: str
+    start: float
+    end: float
+    explanations: tuple[Explanation, ...] = ()
+    run: Run | None = None
+
+
+def around(finder: Finder, found: list[Explanation]) -> Stretch:
+    """What the flight recorder keeps of an incident."""
+    first = found[0]
+    end = min(max(first.ended, first.record.wall), first.record.wall + 86400) + KEEP_AFTER
+    return between(finder, first.record.wall - KEEP_BEFORE, end, title(first), tuple(found))
+
+
+def between(
+    finder: Finder,
+    start: float,
+    end: float,
+    name: str = "Events",
+    found: tuple[Explanation, ...] = (),
+    run: Run | None = None,
+) -> Stretch:
+    """Cut to the time for which there is a ledger, unless its clock has stepped across that."""
+    first, last = finder.at(finder.first).wall, finder.at(finder.last).wall
+    inside = found[0].record.wall if found else None
+    start = max(start, first if inside is None else min(first, inside))
+    end = min(end, last if inside is None else max(last, inside))
+    if end < start:
+        raise LedgerError("the ledger has no records from that time")
+    return Stretch(name, start - 1, end + 1, found, run)
+
+
+def of_run(finder: Finder, name: str) -> Stretch:
+    """A run by its id, or an agent's latest."""
+    likes = like("run", id=name), like("run", agent=name)
+    if not (record := next(finder.before(finder.last + 1, *likes, until=1), None)):
+        raise LedgerError(f"no run has the id or the agent {name!r:.140} in this ledger")
+    run = fact(record, RunChanged).run
+    ends = finder.after(record.seq, like("run", agent=run.agent), until=finder.last)
+    last = record if run.state in ("complete", "aborted") else next(ends, None)
+    end = last.wall + 60 if last else float("inf")  # long enough to see its devices made safe
+    return between(finder, run.began, end, f"Run {run.id} of {run.agent}", run=run)
+
+
+@dataclass
+class Events:
+    """It stays small however many records it is shown."""
+
+    rows: list[Record] = field(default_factory=list)
+    total: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    #: The first trips and stops, other than those of starting and ending.
+    incidents: list[Record] = field(default_factory=list)
+    #: By column: when there was one of those, and by device when there was a command.
+    failures: dict[int, float] = field(default_factory=dict)
+    commands: dict[str, dict[int, float]] = field(default_factory=dict)
+    points: dict[str, None] = field(default_factory=dict)
+    last: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def events(finder: Finder, stretch: Stretch) -> Events:
+    seen = Events()
+    focus = stretch.explanations[0].record.wall if stretch.explanations else None
+
+    def rank(record: Record) -> tuple[int, float]:
+        ends = min(record.wall - stretch.start, stretch.end - record.wall)
+        return _weight(record), ends if focus is None else abs(record.wall - focus)
+
+    noted = (_note(seen, stretch, record) for record in _records(finder, stretch, seen.problems))
+    seen.rows = sorted(heapq.nsmallest(MAX_ROWS, noted, key=rank), key=lambda one: one.seq)
+    return seen
+
+
+def _records(finder: Finder, stretch: Stretch, problems: list[str]) -> Iterator[Record]:
+    """Every segment is asked, since the wall clock can step back."""
+    for start in finder.starts:
+        try:
+            [(low, high)] = finder.ask(start, _BETWEEN, (stretch.start, stretch.end))
+            if low is None:
+                continue
+            for _, record in read_segment(
+                segment_path(ledger_folder(finder.site), start), None, low
+            ):
+                if record.seq > min(high, finder.last):
+                    break
+                if stretch.start <= record.wall <= stretch.end and record.kind not in _HIDDEN:
+                    yield record
+        except LedgerError as error:
+            problems.append(f"records are left out: {error}")
+
+
+def _weight(record: Record) -> int:
+    if record.kind in _GRAVE or record.data.get("state") == "unconfirmed":
+        return 0
+    result = record.data.get("decision") or record.data.get("outcome")
+    return 3 if record.kind in _ROUTINE or result in _WELL else 2 if result == "refused" else 1
+
+
+def _note(seen: Events, stretch: Stretch, record: Record) -> Record:
+    data, kind, time = record.data, record.kind, record.wall - stretch.start
+    column = int(time / (stretch.end - stretch.start) * COLUMNS)
+    seen.total, seen.last = seen.total + 1, record.seq
+    cause = data["stop"]["cause"] if kind == "stop" else ""
+    if kind == "decision" and not data.get("dry_run"):
+        seen.counts[data["decision"]] += 1
+        if data["decision"] == "permitted":
+            seen.commands.setdefault(device_of(data["target"]), {}).setdefault(column, time)
+    elif kind == "observation":
+        seen.counts[data["outcome"]] += 1
+    else:
+        seen.counts["alarm" if data.get("action") == "alarm" else kind] += 1
+    tripped = kind == "trip" and data["action"] != "alarm"
+    if tripped or cause not in ("", "startup", "shutdown"):
+        seen.failures.setdefault(column, time)
+        if len(seen.incidents) < 6:
+            seen.incidents.append(record)
+    if len(seen.points) < MAX_POINTS:
+        readings = data.get("saw") or data.get("before") if kind != "change" else ()
+        seen.points |= dict.fromkeys(one["point"] for one in readings or ())
+    return record
