@@ -165,7 +165,7 @@ def test_the_password_reaches_neither_the_ledger_nor_describe(site):
         lab.write("plug.on", True)
     shown = [repr(lab.describe("plug")), repr(lab.status()), site.errors]
     site.end()
-    shown.append(site.cli("log", "export", site.folder).stdout)
+    shown.append(site.command("log", "export", site.folder).stdout)
     assert "stat/probe/t" in shown[-1]
     assert not any(PASSWORD in text for text in shown)
     kept = [path for path in (site.folder / "state").rglob("*") if path.is_file()]

@@ -421,7 +421,7 @@ def test_a_heater_goes_off_when_its_sensor_turns_uncertain_and_no_secret_is_kept
             until(lambda: server.ask("get", "Enabled") is False)
         described = repr(lab.describe("heater"))
     assert server.ask("get", "Setpoint") == pytest.approx(40.1)
-    ledger = site.cli("log", "export", tmp_path).stdout
+    ledger = site.command("log", "export", tmp_path).stdout
     assert "password.txt" in ledger
     assert "setpoint" in described
     kept = [path.read_bytes() for path in (tmp_path / "state").rglob("*") if path.is_file()]

@@ -82,14 +82,14 @@ def test_another_name_or_a_child_token_brings_no_fresh_budget(site):
 def test_only_an_operator_refills_and_the_ledger_says_why(site):
     dose(site, 5)
     agent, operator = site.token(), site.token("olga", "operator")
-    status = site.cli("status", token=agent).stdout
+    status = site.command("status", token=agent).stdout
     assert "budget reagent: 5 of 5 mL spent since it was last refilled" in status
-    assert site.cli("refill", "reagent", token=agent).returncode == 3
+    assert site.command("refill", "reagent", token=agent).returncode == 3
     with refused(site, "unknown_budget"):
         site.operator.refill("raegent")
     cannot_dose(site, 1)
 
-    result = site.cli("refill", "reagent", "--reason", "new bottle", token=operator)
+    result = site.command("refill", "reagent", "--reason", "new bottle", token=operator)
 
     assert (result.returncode, result.stdout) == (0, "refilled reagent\n")
     fact = facts(site, "refill")[-1].entry()
@@ -102,10 +102,10 @@ def test_refilling_one_key_leaves_the_others_spent(site):
     with lab.lease("pump"):
         lab.write("pump.strokes", 1)
         lab.write("pump.strokes", 2)
-        status = site.cli("status", token=operator).stdout
+        status = site.command("status", token=operator).stdout
         assert "budget attempts for 2: 1 of 1 spent in the last 60 min" in status
 
-        result = site.cli("refill", "attempts", "--key", "1", "--json", token=operator)
+        result = site.command("refill", "attempts", "--key", "1", "--json", token=operator)
 
         assert json.loads(result.stdout) == {"refilled": "attempts", "key": "1"}
         with sent(site) as changes:

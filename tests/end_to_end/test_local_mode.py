@@ -15,7 +15,7 @@ def test_status_shows_local_mode_and_agents_are_refused_while_it_lasts(tmp_path)
         site.heater.discrete[0] = True
         until(lambda: device_status(site, "heater").local, what="local mode")
 
-        lines = site.cli("status", token=site.token()).stdout.splitlines()
+        lines = site.command("status", token=site.token()).stdout.splitlines()
         assert [line.partition(":")[0] for line in lines if "local mode" in line] == ["heater"]
         with refused(site, "local_mode"):
             lab.write("heater.enabled", True)

@@ -40,16 +40,16 @@ def test_an_agent_starts_an_action_follows_it_and_cancels_it(site):
     assert "a list of 2, each a number in mL" in (text := lab.describe("pump").to_markdown())
     assert "3 if left out" in text
     lab.lease("pump")
-    assert site.cli("call", "pump.rinse", "ports=[1,500] mL", token=token).returncode == 3
+    assert site.command("call", "pump.rinse", "ports=[1,500] mL", token=token).returncode == 3
 
     words = ("call", "pump.rinse", "ports=[1000, 2000] uL", "--id=r", "--no-wait")
-    assert site.cli(*words, token=token).returncode == 0
+    assert site.command(*words, token=token).returncode == 0
     assert written(site)[-1] == ("holding", 11, [1, 2, 3])
     site.heater.input[10] = 7
     until(lambda: lab.receipt("r").progress.value == 7)
 
     assert refusal(site.client("bob").cancel, "r") == "not_running"
-    assert site.cli("cancel", "r", token=token).returncode == 0
+    assert site.command("cancel", "r", token=token).returncode == 0
     assert written(site)[-1] == HALT
     site.heater.discrete[10] = True
     assert lab.receipt("r", wait=20).outcome == "aborted"

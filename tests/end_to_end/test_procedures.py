@@ -257,17 +257,18 @@ def test_revoking_it_midway_turns_the_heater_off(site):
     until_heating(site)
 
     olga = site.token("olga", "operator")
-    assert site.cli("procedure", "revoke", "own", "--reason", "too hot", token=olga).returncode == 0
+    revoked = site.command("procedure", "revoke", "own", "--reason", "too hot", token=olga)
+    assert revoked.returncode == 0
 
     assert run.exception(60).run.result == "stopped"
     assert site.sent() == [AT_40, ON, *MADE_SAFE]
     assert refusal(site.robot.run_procedure, "own") == "not_promoted"
-    assert "by ada: revoked (too hot)" in site.cli("procedure", "list", token=olga).stdout
+    assert "by ada: revoked (too hot)" in site.command("procedure", "list", token=olga).stdout
 
 
 def test_a_malformed_file_is_refused_with_its_step_before_any_is_run(site, tmp_path):
     (file := tmp_path / "warm.toml").write_text(WARM.replace("30 degC", "30 mL").replace("<", "="))
-    checked = site.cli("procedure", "check", file, "--site", site.folder)
+    checked = site.command("procedure", "check", file, "--site", site.folder)
     ran = site.cli("procedure", "run", file, token=site.token())
     assert (checked.returncode, ran.returncode, ran.stderr) == (2, 2, checked.stderr)
     first, second, _ = ran.stderr.splitlines()

@@ -41,7 +41,7 @@ def edit(site, old, new, file="envelope.toml"):
 
 
 def reload(site, *words):
-    return site.cli("reload", *words, token=site.token("olga", "operator"))
+    return site.command("reload", *words, token=site.token("olga", "operator"))
 
 
 def accepted(site):
@@ -85,9 +85,9 @@ def test_the_ledger_has_who_reloaded_what_and_the_new_file(site):
         (one.direction, one.after) for one in differences
     ]
     assert [one.direction for one in differences] == ["wider"]
-    assert 'max = \\"85 degC\\"' in site.cli("log", "export", site.folder).stdout
-    assert "85 degC" in site.cli("log", "show", site.folder).stdout
-    assert site.cli("log", "verify", site.folder).returncode == 0
+    assert 'max = \\"85 degC\\"' in site.command("log", "export", site.folder).stdout
+    assert "85 degC" in site.command("log", "show", site.folder).stdout
+    assert site.command("log", "verify", site.folder).returncode == 0
 
 
 def test_a_dry_run_shows_the_change_and_makes_none(site):

@@ -19,7 +19,7 @@ def site(tmp_path_factory):
 
 
 def ledger(site):
-    result = site.cli("log", "export", site.folder)
+    result = site.command("log", "export", site.folder)
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
 
@@ -72,9 +72,9 @@ def test_an_agent_melts_wax_sees_smoke_and_the_ledger_tells_it_all(tmp_path):
     assert (stops[1]["by"], stops[1]["reason"]) == ("ada", "smoke")
     assert token not in json.dumps(records)
 
-    timeline = site.cli("log", "show", site.folder).stdout
+    timeline = site.command("log", "show", site.folder).stdout
     assert timeline.index("melt the wax") < timeline.index("above max") < timeline.index("smoke")
-    verdict = json.loads(site.cli("log", "verify", site.folder, "--json").stdout)
+    verdict = json.loads(site.command("log", "verify", site.folder, "--json").stdout)
     assert (verdict["ok"], verdict["records"], verdict["unsigned"]) == (True, len(records), 0)
     assert "Traceback" not in site.errors
 

@@ -21,6 +21,7 @@ class BadDisk:
     @contextmanager
     def going_wrong(self, how):
         """`how` is stalled_write, stalled_flush, failing_flush or full."""
+        (self._folder / "stuck").unlink(missing_ok=True)
         (self._folder / how).touch()
         try:
             yield

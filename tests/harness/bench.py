@@ -1,14 +1,17 @@
 """A whole site under `hardgate run`, with a tap on the wire to each device."""
 
+import io
 import json
 import os
 import re
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from unittest.mock import patch
 
+from hardgate.cli.main import main
 from hardgate.client import HardgateError, connect
 from hardgate.site.credentials import issue
 from tests.harness.peers import Julabo, ModbusServer, float32
@@ -35,6 +38,8 @@ class RunningSite:
         for name, text in files.items():
             (self.folder / name).write_text(moved(text, self.address))
         self.process = None
+        #: If it is shared: how many stories came before this one, and their last record.
+        self.turn = self.past = 0
         self._clients = ExitStack()
         self.operator = self.client("olga", "operator")
 
@@ -45,6 +50,11 @@ class RunningSite:
         with suppress(HardgateError):
             self._clients.close()
         self.end()
+
+    def dismiss_clients(self):
+        with suppress(HardgateError):
+            self._clients.close()
+        self.operator = self.client("olga", "operator")
 
     def token(self, name="ada", role="agent", allow=("*",), lifetime=3600):
         return issue(self.folder, name, role, allow if role == "agent" else (), lifetime)
@@ -103,6 +113,15 @@ class RunningSite:
         env = {**os.environ, "HARDGATE_ADDRESS": self.address, "HARDGATE_TOKEN": token}
         command = [*HARDGATE, *map(str, words)]
         return subprocess.run(command, capture_output=True, text=True, env=env, timeout=90)
+
+    def command(self, *words, token=""):
+        """`cli` in this process, which is far cheaper, for stories that are not about a process."""
+        env = {"HARDGATE_ADDRESS": self.address, "HARDGATE_TOKEN": token}
+        out, errors = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
+        with patch.dict(os.environ, env), redirect_stdout(out), redirect_stderr(errors):
+            status = main([*map(str, words)])
+        said = out.buffer.getvalue().decode()
+        return subprocess.CompletedProcess(words, status, said, errors.getvalue())
 
 
 def _attempt(call):

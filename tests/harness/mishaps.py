@@ -102,7 +102,8 @@ def until_safe(site):
 
 def facts(site, kind):
     """The records of one kind that a separate reader finds on disk."""
-    return [record for _, record in read(site.folder) if record.kind == kind]
+    past = getattr(site, "past", 0)
+    return [one for _, one in read(site.folder) if one.kind == kind and one.seq > past]
 
 
 def causes(site):

@@ -160,6 +160,13 @@ class Tap:
             self._listener = socket.create_server(("127.0.0.1", self.port))
             self._acceptor = _spawn(self._accept, self._listener)
 
+    def mend(self):
+        """`restore`, and no fault is left waiting or holding anything."""
+        self.restore()
+        with self._lock:
+            while self._faults:
+                self._faults.pop().release()
+
     def _plan(self, *details):
         self._faults.append(fault := Fault(*details))
         return fault

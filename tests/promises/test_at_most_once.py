@@ -20,13 +20,18 @@ from tests.harness.waiting import until
 
 
 @pytest.fixture
-def site(tmp_path):
-    with patient_bench(tmp_path, *PUMP) as site:
+def site(shared_bench):
+    with shared_bench(*PUMP) as site:
         yield site
 
 
+def the_agent(site):
+    """Each story has its own, since an agent's ids are remembered."""
+    return site.client(f"agent-{site.turn}")
+
+
 def at_the_pump(site):
-    agent = site.client()
+    agent = the_agent(site)
     agent.lease("pump")
     return agent
 
@@ -113,5 +118,5 @@ def test_the_receipt_of_a_dose_is_kept_when_the_gateway_dies_with_the_reply(site
     reply.release()
     site.serving()
 
-    assert site.client().receipt("dose-1", wait=20).outcome in ("sent", "aborted")
+    assert the_agent(site).receipt("dose-1", wait=20).outcome in ("sent", "aborted")
     assert doses(site) == [DOSE]

@@ -178,7 +178,7 @@ def test_an_old_copy_of_the_credentials_does_not_undo_a_revocation(site):
 
 def bounded(site, name, *bounds):
     words = ["token", "issue", name, "--site", site.folder, "--role", "agent", "--allow", "*"]
-    result = site.cli(*words, *bounds)
+    result = site.command(*words, *bounds)
     assert result.returncode == 0, result.stderr
     return site.client(token=result.stdout.strip())
 
@@ -205,7 +205,7 @@ def test_a_tokens_bounds_narrow_the_envelope_and_never_widen_it(site):
             lab.write("heater.setpoint", 4, "degC")
         with refused(site, "above_max"):
             lab.call("pump.dose", DOSE)
-    reference = site.cli("describe", "heater", token=lab.target.token).stdout
+    reference = site.command("describe", "heater", token=lab.target.token).stdout
     assert "at most 50 degC (`credential.heater.setpoint`)" in reference
     assert "credential.heater" not in site.client().describe("heater").to_markdown()
 
@@ -213,7 +213,7 @@ def test_a_tokens_bounds_narrow_the_envelope_and_never_widen_it(site):
 def test_no_descendant_gets_past_the_bounds_of_its_ancestors(site):
     parent = bounded(site, "cal", "--max=heater.setpoint=50 degC")
     words = ["token", "child", "sub", "--allow", "heater.*", "--max", "heater.setpoint=70 degC"]
-    made = site.cli(*words, "--min", "heater.setpoint=30 degC", token=parent.target.token)
+    made = site.command(*words, "--min", "heater.setpoint=30 degC", token=parent.target.token)
     assert made.returncode == 0, made.stderr
     son = site.client(token=made.stdout.strip())
     for lab in (son, child(site, son, bounds=[Bound("heater.setpoint", min="5 degC")])):
@@ -280,7 +280,7 @@ def test_revoking_a_token_takes_the_heater_from_its_grandchild(site):
     lab.write("heater.enabled", True)
 
     with sent(site) as changes:
-        result = site.cli("token", "revoke", "ivy", "--site", site.folder)
+        result = site.command("token", "revoke", "ivy", "--site", site.folder)
         until(lambda: not site.heater.coil[0], 10, "the heater to go off")
         until_safe(site, "heater")
 

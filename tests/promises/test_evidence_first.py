@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from hardgate.client import Failed, Refused
-from tests.harness.bad_disk import BadDisk
 from tests.harness.mishaps import (
     causes,
     facts,
@@ -67,27 +66,6 @@ def test_request_decision_and_readings_are_on_disk_before_the_device_hears_anyth
     assert facts(site, "observation")[-1].data["id"] == "melt"
 
 
-@pytest.mark.parametrize("how", ["failing_flush", "stalled_flush", "stalled_write", "full"])
-def test_a_bad_disk_lets_nothing_through_and_latches_a_stop(tmp_path, how):
-    disk = BadDisk(tmp_path / "disk")
-    with patient_bench(tmp_path / "site", start=False) as site:
-        agent = heat(site.start(env=disk.env))
-        with disk.going_wrong(how):
-            command = meanwhile(agent.write, "heater.setpoint", 70, "degC")
-            until_safe(site)
-            assert refusal(site.operator.reset) == "ledger_fault"
-
-        assert isinstance(command.exception(), Refused | Failed)
-        until(lambda: not site.serving().ledger_fault)
-        assert causes(site) == {"ledger"}
-        assert HOTTER not in written(site)
-
-        site.reset()
-        heat(site)
-        site.end()
-        assert "ledger" in [record.data["stop"]["cause"] for record in facts(site, "stop")]
-
-
 @pytest.mark.parametrize("tamper", [delete, delete_the_folder, replace_with_a_copy])
 def test_a_ledger_that_is_taken_away_lets_nothing_through_and_latches_a_stop(site, tamper):
     agent = heat(site)
@@ -120,3 +98,22 @@ def test_a_damaged_ledger_keeps_the_site_from_starting_but_not_from_being_made_s
         assert "ledger" in result.stderr
         assert "Traceback" not in result.stderr
         assert segment(site).read_bytes() == damage
+
+
+@pytest.mark.parametrize("how", ["failing_flush", "stalled_flush", "stalled_write", "full"])
+def test_a_bad_disk_lets_nothing_through_and_latches_a_stop(shared_bench, how):
+    with shared_bench(bad_disk=True) as site:
+        agent = heat(site)
+        with site.disk.going_wrong(how):
+            command = meanwhile(agent.write, "heater.setpoint", 70, "degC")
+            until_safe(site)
+            assert refusal(site.operator.reset) == "ledger_fault"
+
+        assert isinstance(command.exception(), Refused | Failed)
+        until(lambda: not site.serving().ledger_fault)
+        assert causes(site) == {"ledger"}
+        assert HOTTER not in written(site)
+
+        site.reset()
+        heat(site)
+        until(lambda: "ledger" in [record.data["stop"]["cause"] for record in facts(site, "stop")])

@@ -26,8 +26,8 @@ from tests.harness.waiting import until
 
 
 @pytest.fixture
-def site(tmp_path):
-    with patient_bench(tmp_path) as site:
+def site(shared_bench):
+    with shared_bench() as site:
         yield site
 
 
@@ -51,6 +51,57 @@ def land_late(site, held):
     held.release()
     until(lambda: ON in written(site))
     until_safe(site)
+
+
+def test_one_unreachable_device_does_not_keep_the_others_latched(tmp_path):
+    with patient_bench(tmp_path, bath=True) as site:
+        agent = site.client()
+        agent.lease("bath")
+        agent.write("bath.running", True)
+        site.bath_wire.cut()
+        site.operator.stop("smoke")
+
+        with pytest.raises(StillLatched, match="bath") as caught:
+            site.operator.reset()
+        assert "heater" in caught.value.cleared
+        assert refusal(agent.lease, "bath") == "stopped"
+        heat(site)
+
+        site.bath_wire.restore()
+        until(lambda: not site.bath.running)
+
+
+@pytest.mark.parametrize("then", ["stop", "stop and reset", "release"])
+def test_a_write_that_lands_after_the_safe_steps_is_undone(tmp_path, then):
+    with patient_bench(tmp_path, timeout=1) as site:
+        agent = site.client()
+        agent.lease("heater")
+        held = site.heater_wire.hold_request(is_write)
+        with pytest.raises(OutcomeUnknown):
+            agent.write("heater.enabled", True)
+        if then == "release":
+            agent.release("heater")
+        else:
+            site.operator.stop("smoke")
+        until(lambda: site.serving().devices[0].safe_state == "confirmed")
+        if then == "stop and reset":
+            site.reset()
+
+        land_late(site, held)
+
+
+def test_a_write_that_lands_after_a_crash_and_a_reset_is_undone(tmp_path):
+    with patient_bench(tmp_path) as site:
+        agent = site.client()
+        agent.lease("heater")
+        held = site.heater_wire.hold_request(is_write)
+        command = meanwhile(agent.write, "heater.enabled", True)
+        until(held.hit.is_set)
+        crash_interlock(site)
+        assert isinstance(command.exception(), OutcomeUnknown)
+        site.reset()
+
+        land_late(site, held)
 
 
 def test_a_stop_outlives_a_crash_and_a_restart(site):
@@ -111,24 +162,6 @@ def test_a_trip_cannot_be_reset_while_its_cause_persists_and_does_not_end_with_i
     heat(site)
 
 
-def test_one_unreachable_device_does_not_keep_the_others_latched(tmp_path):
-    with patient_bench(tmp_path, bath=True) as site:
-        agent = site.client()
-        agent.lease("bath")
-        agent.write("bath.running", True)
-        site.bath_wire.cut()
-        site.operator.stop("smoke")
-
-        with pytest.raises(StillLatched, match="bath") as caught:
-            site.operator.reset()
-        assert "heater" in caught.value.cleared
-        assert refusal(agent.lease, "bath") == "stopped"
-        heat(site)
-
-        site.bath_wire.restore()
-        until(lambda: not site.bath.running)
-
-
 def test_a_lease_from_before_a_restart_is_void(site):
     agent = heat(site)
     crash_interlock(site)
@@ -145,7 +178,7 @@ def test_a_command_held_in_a_frozen_gateway_is_not_sent_after_a_stop_and_a_reset
     with frozen(site.pids["gateway"]):
         command = meanwhile(agent.write, "heater.enabled", True)
         assert site.cli("stop", "--site", site.folder, "--reason", "smoke").returncode == 0
-        [stop] = until(lambda: facts(site, "stop")[1:])
+        [stop] = until(lambda: [one for one in facts(site, "stop") if "smoke" in str(one.data)])
         reset = pb.ResetRequest(stops=[stop.data["stop"]["id"]])
         ask_the_interlock(site, "Reset", operator, reset, pb.ResetResponse)
         lease = pb.AcquireLeaseRequest(device="heater")
@@ -154,25 +187,6 @@ def test_a_command_held_in_a_frozen_gateway_is_not_sent_after_a_stop_and_a_reset
     with pytest.raises(Refused, match="smoke"):
         command.result()
     assert ON not in since_on(site)
-
-
-@pytest.mark.parametrize("then", ["stop", "stop and reset", "release"])
-def test_a_write_that_lands_after_the_safe_steps_is_undone(tmp_path, then):
-    with patient_bench(tmp_path, timeout=1) as site:
-        agent = site.client()
-        agent.lease("heater")
-        held = site.heater_wire.hold_request(is_write)
-        with pytest.raises(OutcomeUnknown):
-            agent.write("heater.enabled", True)
-        if then == "release":
-            agent.release("heater")
-        else:
-            site.operator.stop("smoke")
-        until(lambda: site.serving().devices[0].safe_state == "confirmed")
-        if then == "stop and reset":
-            site.reset()
-
-        land_late(site, held)
 
 
 def test_a_stopped_heater_that_reboots_into_heating_is_made_safe_again(site):
@@ -187,16 +201,3 @@ def test_a_stopped_heater_that_reboots_into_heating_is_made_safe_again(site):
 
     until(lambda: (site.heater.coil[0], site.heater.holding[0]) == (False, 200))
     assert "stop" in causes(site)
-
-
-def test_a_write_that_lands_after_a_crash_and_a_reset_is_undone(site):
-    agent = site.client()
-    agent.lease("heater")
-    held = site.heater_wire.hold_request(is_write)
-    command = meanwhile(agent.write, "heater.enabled", True)
-    until(held.hit.is_set)
-    crash_interlock(site)
-    assert isinstance(command.exception(), OutcomeUnknown)
-    site.reset()
-
-    land_late(site, held)

@@ -59,48 +59,6 @@ def why_the_lease_ended(site):
     return until(lambda: facts(site, "lease_end"))[-1].data["why"]
 
 
-def test_the_agent_is_killed(tmp_path):
-    with patient_bench(tmp_path, silence=3) as site, heating_script(site) as script:
-        script.kill()
-        until_safe(site)
-        assert "max_silence" in why_the_lease_ended(site)
-
-        site.client().lease("heater")  # a lapse latches nothing
-
-
-def test_the_agent_freezes_and_wakes_to_find_its_lease_gone(tmp_path):
-    with patient_bench(tmp_path, silence=3) as site, heating_script(site) as script:
-        with frozen(script.pid):
-            until_safe(site)
-        _, errors = script.communicate("60\n")
-
-        assert "max_silence" in errors
-        assert ("holding", 0, [600]) not in written(site)
-
-
-def test_the_gateway_is_killed(tmp_path):
-    with patient_bench(tmp_path) as site:
-        heat(site)
-        kill_the_gateway(site)
-        until_safe(site)
-
-
-def test_the_gateway_freezes(tmp_path):
-    with patient_bench(tmp_path, silence=3) as site:
-        heat(site)
-        with frozen(site.pids["gateway"]):
-            until_safe(site)
-            assert "max_silence" in why_the_lease_ended(site)
-
-
-def test_the_interlock_is_killed(tmp_path):
-    with patient_bench(tmp_path) as site:
-        heat(site)
-        os.kill(site.pids["interlock"], signal.SIGKILL)
-        until_safe(site)
-        assert causes(site) == {"startup"}
-
-
 def test_the_interlock_freezes(tmp_path):
     with patient_bench(tmp_path, watchdog=3) as site:
         heat(site)
@@ -146,16 +104,6 @@ def test_a_lease_for_a_fixed_time_outlives_its_agent_and_then_runs_out(tmp_path)
         assert "fixed time" in why_the_lease_ended(site)
 
 
-def test_a_refusal_that_ends_the_script_turns_the_heater_off(tmp_path):
-    with patient_bench(tmp_path) as site, heating_script(site) as script:
-        _, errors = script.communicate("95\n")
-
-        assert script.returncode == 1
-        assert "Refused" in errors
-        until_safe(site)
-        assert not {950, 800, 500} & {values[0] for _, _, values in written(site)}
-
-
 def test_the_bath_is_left_on_only_for_the_cause_that_leave_on_names(tmp_path):
     with patient_bench(tmp_path, bath=True) as site:
         agent = site.client()
@@ -167,3 +115,55 @@ def test_the_bath_is_left_on_only_for_the_cause_that_leave_on_names(tmp_path):
         agent.lease("bath")
         kill_the_gateway(site)
         until(lambda: not site.bath.running)
+
+
+def test_the_agent_is_killed(shared_bench):
+    with shared_bench(silence=3) as site, heating_script(site) as script:
+        script.kill()
+        until_safe(site)
+        assert "max_silence" in why_the_lease_ended(site)
+
+        site.client().lease("heater")  # a lapse latches nothing
+
+
+def test_the_agent_freezes_and_wakes_to_find_its_lease_gone(shared_bench):
+    with shared_bench(silence=3) as site, heating_script(site) as script:
+        with frozen(script.pid):
+            until_safe(site)
+        _, errors = script.communicate("60\n")
+
+        assert "max_silence" in errors
+        assert ("holding", 0, [600]) not in written(site)
+
+
+def test_the_gateway_freezes(shared_bench):
+    with shared_bench(silence=3) as site:
+        heat(site)
+        with frozen(site.pids["gateway"]):
+            until_safe(site)
+            assert "max_silence" in why_the_lease_ended(site)
+
+
+def test_the_gateway_is_killed(shared_bench):
+    with shared_bench() as site:
+        heat(site)
+        kill_the_gateway(site)
+        until_safe(site)
+
+
+def test_the_interlock_is_killed(shared_bench):
+    with shared_bench() as site:
+        heat(site)
+        os.kill(site.pids["interlock"], signal.SIGKILL)
+        until_safe(site)
+        assert causes(site) == {"startup"}
+
+
+def test_a_refusal_that_ends_the_script_turns_the_heater_off(shared_bench):
+    with shared_bench() as site, heating_script(site) as script:
+        _, errors = script.communicate("95\n")
+
+        assert script.returncode == 1
+        assert "Refused" in errors
+        until_safe(site)
+        assert not {950, 800, 500} & {values[0] for _, _, values in written(site)}

@@ -67,7 +67,7 @@ def test_one_that_holds_only_at_its_default_cannot_be_promoted(running):
 
 def test_the_promoter_is_told_whose_physics_went_unchecked(running):
     filed = running.client("dee").submit_procedure(preset("sound"))
-    done = running.cli("procedure", "rehearse", "sound", "--json", token=running.token("dee"))
+    done = running.command("procedure", "rehearse", "sound", "--json", token=running.token("dee"))
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["counted"]
     promoted = running.client("pia", "operator").promote_procedure(filed.digest)

@@ -57,7 +57,8 @@ def test_it_tells_whoever_runs_it_that_it_lives_and_ends_cleanly(interlock, capf
                 assert process.wait() == 0
                 with pytest.raises(Unreachable):
                     next(watching)
-    assert capfd.readouterr().err == ""
+    logged = map(json.loads, capfd.readouterr().err.splitlines())
+    assert [line["event"] for line in logged] == ["gateway_ready"]
 
 
 def test_a_port_in_use_is_one_line_even_if_its_owner_would_share_it(interlock):
