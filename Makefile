@@ -1,10 +1,10 @@
 PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
-PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile -ra --ignore tests/core
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder -ra --ignore tests/core
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: systemd-test help demo test test-long bytecode core lint proto bench mutate constraints system
+.PHONY: systemd-test help demo test suite checks test-long bytecode core lint proto bench mutate constraints system
 
 help:
 	@echo 'make demo         run the demo (ARGS=--once to exit afterwards)'
@@ -21,8 +21,17 @@ help:
 demo: .venv/runtime.done
 	@$(BIN)/hardgate demo $(ARGS)
 
-test: system bytecode lint core
-	$(PYTEST) -m 'not long' $(ARGS)
+test: system bytecode
+	@$(MAKE) --no-print-directory -j2 checks suite
+
+# Without MAKEFLAGS, since tests run make themselves.
+suite: .venv/dev.done
+	MAKEFLAGS= $(PYTEST) -m 'not long' $(ARGS)
+
+# These use the processor while the suite waits for something, and speak when they are done.
+checks: .venv/dev.done
+	@said=$$(nice -n 19 $(MAKE) --no-print-directory lint core 2>&1); status=$$?; \
+		printf '\n%s\n' "$$said"; exit $$status
 
 test-long: system bytecode
 	$(PYTEST) -m long $(ARGS)
@@ -32,7 +41,7 @@ bytecode: .venv/dev.done
 	@$(BIN)/python -m compileall -q proto envelopes drivers simulators gateway
 
 core: .venv/dev.done
-	$(BIN)/pytest -n 2 -q tests/core --cov hardgate_envelopes --cov-fail-under 100
+	$(BIN)/pytest -q tests/core --cov hardgate_envelopes --cov-fail-under 100
 
 lint: .venv/dev.done
 	$(BIN)/ruff check
