@@ -49,6 +49,9 @@ def hurried_site():
         edit("simulation.toml", r'travel = ".*"', 'travel = "1 ns"')
         edit("site.toml", r"format = 1\n", r'\g<0>max_rate = 1000000\nwatchdog = "20 s"\n')
         edit("site.toml", r"address = .*\n", r'\g<0>timeout = "3 s"\nmax_age = "15 s"\n')
+        # The end of a long action is seen at a poll. These are the quickest overall.
+        for profile, poll in (("ur3", 50), ("cavro", 100), ("quantos", 200)):
+            edit("site.toml", rf'{profile}\.toml"\n', rf'\g<0>poll = "{poll} ms"\n')
         # A recording cannot heed a refusal, and a pause would hide what becomes of the rest.
         lenient = 'supervision.max_repeats = 1000000\ndeadman.max_silence = "30 s"\n'
         edit("envelope.toml", r"format = 1\n", rf"\g<0>{lenient}")

@@ -22,7 +22,9 @@ KINDS = (*_FACTORS, OTHER, SAME)
 
 
 def numbers(command):
-    return [name for name, (value, _) in command.values.items() if type(value) in (int, float, list)]
+    return [
+        name for name, (value, _) in command.values.items() if type(value) in (int, float, list)
+    ]
 
 
 def slip(command, kind, random):

@@ -49,6 +49,8 @@ class Condition:
     #: For comparing envelopes: the text without its threshold, and a figure of which more is wider.
     subject: str = ""
     room: tuple[float, ...] = ()
+    #: The arguments that it names in `either`, and can do without.
+    optional: tuple[str, ...] = field(default=(), kw_only=True)
 
     def holds(self, view: View, arguments: Mapping[str, Value]) -> bool | None:
         """None if anything that it names is unknown, even on the idle side of an `or`."""
@@ -56,6 +58,8 @@ class Condition:
         known.update((name, arguments.get(name)) for name in self.arguments)
         if None in known.values():
             return None
+        if self.optional:
+            known.update((name, arguments[name]) for name in self.optional if name in arguments)
         try:
             return self.test(known)
         except (ArithmeticError, ValueError):  # a division by zero, or an overflow
@@ -77,9 +81,10 @@ def parse_condition(text: str, resolve: Resolve, arguments: Mapping[str, Variabl
         ) from None
     reader = _Reader(resolve, arguments)
     test = terms.truth(reader.read(tree.body, 0))
-    if not reader.points and not reader.used:
+    if not (reader.points or reader.used or reader.optional):
         raise ValueError(f"{text!r} names no point, so it can never change")
-    return Condition(text, tuple(reader.points), tuple(reader.used), test, *_threshold(tree.body))
+    points, used, optional = map(tuple, (reader.points, reader.used, reader.optional))
+    return Condition(text, points, used, test, *_threshold(tree.body), optional=optional)
 
 
 @dataclass(frozen=True)
@@ -150,6 +155,7 @@ class _Reader:
         self._arguments = arguments
         self.points: dict[str, None] = {}
         self.used: dict[str, None] = {}
+        self.optional: dict[str, None] = {}
 
     def read(self, node: ast.expr, depth: int) -> Term:
         if depth > MAX_DEPTH:
@@ -181,6 +187,8 @@ class _Reader:
                 return terms.negate(inner(part))
             case ast.Call(ast.Name("abs"), [part], []):
                 return terms.magnitude(inner(part))
+            case ast.Call(ast.Name("either"), [ast.Name(name), otherwise], []):
+                return terms.either(name, self._optional(name), inner(otherwise))
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
                 return _ARITHMETIC[type(sign)](inner(left), inner(right))
             case ast.Compare(left, [ast.In() | ast.NotIn() as sign], [ast.Tuple(a) | ast.List(a)]):
@@ -195,8 +203,15 @@ class _Reader:
                 return terms.join(all, [terms.compare(_COMPARISONS[type(s)], *p) for s, p in pairs])
         raise ValueError(
             "a condition may use only points, quoted quantities, numbers, comparisons, "
-            "and, or, not, in, + - * / and abs()"
+            "and, or, not, in, + - * /, abs() and either(ARGUMENT, OTHERWISE)"
         )
+
+    def _optional(self, name: str) -> Variable:
+        variable = self._arguments.get(name)
+        if not isinstance(variable, Argument) or not variable.optional or variable.items:
+            raise ValueError(f"either() begins with an optional argument, and no list; not {name}")
+        self.optional[name] = None
+        return variable
 
     def _argument(self, name: str, index: int | None) -> Term:
         if name not in self._arguments:

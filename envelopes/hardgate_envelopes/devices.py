@@ -63,6 +63,8 @@ class Argument(Variable):
     default: Written | None = None
     #: It may be left out, and is then not sent at all.
     optional: bool = False
+    #: No value (None, null) counts as leaving it out. Otherwise that is a caller's slip.
+    nullable: bool = False
     #: Makes it a list of numbers: how many, or the least and the most.
     items: Annotated[list[int], BeforeValidator(_as_span)] | None = None
 
@@ -77,6 +79,8 @@ class Argument(Variable):
             if self.optional:
                 raise ValueError("give one of default and optional")
             self.literal(self.default)
+        elif self.nullable and not self.optional:
+            raise ValueError("nullable goes with optional or default")
         return self
 
 

@@ -1,16 +1,18 @@
 """A target is whatever can be commanded: a writable point or an action."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from hardgate_envelopes.conditions import Condition
 from hardgate_envelopes.devices import Argument
-from hardgate_envelopes.schema import choose
+from hardgate_envelopes.schema import UnknownNameError, choose
 from hardgate_envelopes.values import Given, Order, RawArgument, Value
 from hardgate_envelopes.variables import BadValueError, Variable
 
 _NOTHING = Given(None)
+_ITEM = re.compile(r"(\w+)\[(0|[1-9][0-9]{0,3})\]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,22 @@ class Target:
     def label(self, argument: str) -> str:
         return self.name if self.operation == "write" else f"{self.name} {argument}"
 
+    def variable(self, name: str) -> Variable:
+        """The type of an argument, or of one item of a list, such as `joints[0]`."""
+        argument, index = split_item(name)
+        if argument not in self.variables:
+            raise UnknownNameError("argument", argument, self.variables)
+        variable = self.variables[argument]
+        if index is not None and name not in self.items(argument):
+            raise ValueError(f"{argument} has no item {index}; items of a list count from 0")
+        return variable
+
+    def items(self, argument: str) -> list[str]:
+        """The name of each item that a list can have. Any other argument has none."""
+        variable = self.variables[argument]
+        most = variable.items[1] if isinstance(variable, Argument) and variable.items else 0
+        return [f"{argument}[{index}]" for index in range(most)]
+
     def payload(self, given: Mapping[str, Given]) -> Payload:
         """Converts and rounds. Raises `BadValueError`, and never repairs a value."""
         for name in given:
@@ -60,7 +78,9 @@ class Target:
         raws: dict[str, RawArgument] = {}
         for name, variable in self.variables.items():
             one = given.get(name, _NOTHING)
-            if name not in given and isinstance(variable, Argument):
+            if isinstance(variable, Argument) and (
+                name not in given or (variable.nullable and one.value is None)
+            ):
                 if variable.optional:
                     continue
                 one = one if variable.default is None else variable.literal(variable.default)
@@ -102,6 +122,19 @@ def _carry(variable: Variable, given: Given) -> tuple[Value, RawArgument, Value]
     items: tuple[Any, ...] = tuple(variable.accept(Given(n, given.unit)) for n in given.value)
     raws: tuple[Any, ...] = tuple(map(variable.encode, items))
     return items, raws, tuple(float(variable.decode(raw)) for raw in raws)
+
+
+def split_item(name: str) -> tuple[str, int | None]:
+    found = _ITEM.fullmatch(name) if name.endswith("]") else None
+    return (found[1], int(found[2])) if found else (name, None)
+
+
+def pick(values: Mapping[str, Value], name: str) -> Value | None:
+    """An argument or one item of it. None if it was left out, or the list is shorter."""
+    argument, index = split_item(name)
+    if index is None:
+        return values.get(name)
+    return next(iter(each(values.get(argument))[index:]), None)
 
 
 def each(value: Value | None) -> tuple[Any, ...]:

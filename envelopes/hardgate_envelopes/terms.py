@@ -50,6 +50,17 @@ def named(name: str, variable: Variable) -> Term:
     return Term(variable.kind, operator.itemgetter(name), "level", variable.unit, choices)
 
 
+def either(name: str, variable: Variable, otherwise: Term) -> Term:
+    """An optional argument, or what stands in its place when it is left out."""
+    given = named(name, variable)
+    compare(operator.eq, given, otherwise)  # they must be of one kind
+    if given.kind == "number":
+        otherwise = _number(otherwise)
+        level = otherwise.sense in ("level", "constant")
+        otherwise = _into(given.unit, otherwise, "level" if level else "mixed")
+    return replace(given, run=lambda known: known[name] if name in known else otherwise.run(known))
+
+
 def truth(term: Term) -> Callable[[Known], bool]:
     if term.kind != "boolean":
         raise ValueError(f"a {term.kind} is not true or false; compare it with something")

@@ -115,8 +115,8 @@ def outcomes(tmp_path_factory):
         return {name: pool.submit(both_ways, name, folder) for name in reversed(SITES)}
 
 
-def test_every_example_is_covered():
-    assert {path.parent.name for path in EXAMPLES.glob("*/site.toml")} == SITES.keys()
+def test_every_example_with_procedures_is_covered():
+    assert {path.parent.name for path in EXAMPLES.glob("*/procedures")} == SITES.keys()
 
 
 @pytest.mark.parametrize("name", SITES)

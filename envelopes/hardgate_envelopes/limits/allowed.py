@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hardgate_envelopes.clauses import Clause, rule_at
 from hardgate_envelopes.limits.contract import Source, StaticLimit
-from hardgate_envelopes.targets import Payload, Target, each
+from hardgate_envelopes.targets import Payload, Target, each, pick
 from hardgate_envelopes.values import Given, Refusal
 
 
@@ -21,10 +21,12 @@ class Allowed(StaticLimit):
 
     def judge(self, target: Target, payload: Payload) -> Refusal | None:
         # A float32 cannot hold 0.1, and what the device then shows is allowed as well.
-        variable = target.variables[self.argument]
+        variable = target.variable(self.argument)
         listed = [one.value for one in self.values]
         listed += [variable.decode(variable.encode(n)) for n in listed if isinstance(n, float)]
-        strays = (value for value in each(payload.asked.get(self.argument)) if value not in listed)
+        strays = (
+            value for value in each(pick(payload.asked, self.argument)) if value not in listed
+        )
         if (stray := next(strays, None)) is None:
             return None
         asked = Given(stray, variable.unit.symbol)
@@ -41,7 +43,7 @@ class Allowed(StaticLimit):
 def bind(source: Source) -> Iterator[Allowed]:
     for argument, (key, limits) in source.values.items():
         if limits.allowed is not None:
-            variable, values = source.target.variables[argument], []
+            variable, values = source.target.variable(argument), []
             for index, written in enumerate(limits.allowed):
                 with source.mistakes.at(*key, "allowed", index):
                     values.append(variable.literal(written))

@@ -9,6 +9,7 @@ from hardgate_envelopes.clauses import Clause, rule_at
 from hardgate_envelopes.devices import is_list
 from hardgate_envelopes.limits.contract import Case, Limit, Source
 from hardgate_envelopes.limits.sendable import sendable
+from hardgate_envelopes.targets import pick
 from hardgate_envelopes.units import Quantity, Unit, convert, exact, show
 from hardgate_envelopes.values import Given, Refusal
 
@@ -37,7 +38,7 @@ class Gauge:
 
     def distance(self, case: Case) -> Fraction | None:
         """None if the point is unknown. An argument that is left out moves nothing."""
-        if not isinstance(value := case.payload.values.get(self.argument), float):
+        if not isinstance(value := pick(case.payload.values, self.argument), float):
             return Fraction(0)
         return None if (origin := self.origin(case)) is None else abs(exact(value) - origin)
 
@@ -48,7 +49,7 @@ class Gauge:
         return case.sight.unknown(message, rule, (self.point,))
 
     def around(self, case: Case, reach: Fraction) -> str:
-        origin, variable = self.origin(case) or Fraction(0), case.target.variables[self.argument]
+        origin, variable = self.origin(case) or Fraction(0), case.target.variable(self.argument)
         low, high = sendable(variable, origin - reach, 1), sendable(variable, origin + reach, -1)
         return f"{show(low)} to {show(high, self.unit.symbol)}, if the other limits allow"
 
@@ -67,8 +68,10 @@ def own_gauge(source: Source, argument: str, sets: str | None) -> Gauge:
 
 
 def _gauge(source: Source, argument: str, point: str) -> Gauge:
-    variable, measured = source.target.variables[argument], source.catalog.readable(point)
-    if variable.kind != "number" or measured.kind != "number" or is_list(variable):
+    variable, measured = source.target.variable(argument), source.catalog.readable(point)
+    if is_list(variable) and argument in source.target.variables:
+        raise ValueError(f'this limit is for single numbers; name an item, as "{argument}[0]"')
+    if variable.kind != "number" or measured.kind != "number":
         raise ValueError("this limit is for single numbers")
     convert(1.0, measured.unit, variable.unit)
     return Gauge(argument, variable.unit, point, measured.unit)
@@ -100,8 +103,9 @@ class Distance(Limit):
             return None
         saw = case.sight.readings.show(self.points, case.sight.now)
         argument, symbol = self.gauge.argument, self.gauge.unit.symbol
+        asked = Given(pick(case.payload.values, argument), symbol)
         message = (
-            f"{case.target.label(argument)} {Given(case.payload.values[argument], symbol)} is more "
+            f"{case.target.label(argument)} {asked} is more "
             f"than {show(self.most, symbol)} from {self.gauge.point} ({self.kind}); {saw[0]}"
         )
         code = "step_too_large" if self.kind == "max_step" else "too_far"

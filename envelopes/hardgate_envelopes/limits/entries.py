@@ -18,7 +18,7 @@ from hardgate_envelopes.limits import (
 from hardgate_envelopes.limits.approval import Approval
 from hardgate_envelopes.limits.contract import Limit, Source
 from hardgate_envelopes.limits.required import Required
-from hardgate_envelopes.schema import Key, Mistakes, UnknownNameError
+from hardgate_envelopes.schema import Key, Mistakes
 from hardgate_envelopes.targets import Target
 
 KINDS: tuple[Callable[[Source], Iterable[Limit]], ...] = (
@@ -87,8 +87,7 @@ def _values(
     values: dict[str, tuple[Key, ValueLimits]] = {}
     for name, limits in entry.args.items():
         with mistakes.at(*key, "args", name):
-            if name not in target.variables:
-                raise UnknownNameError("argument", name, target.variables)
+            target.variable(name)
             values[name] = ((*key, "args", name), limits)
     return values
 
@@ -98,7 +97,11 @@ def _must_limit_something(
 ) -> None:
     """A forgotten line must not leave a number free."""
     bounded = {argument for limit in limits for argument in limit.bounds}
-    free = [n for n, v in target.variables.items() if v.kind == "number" and n not in bounded]
+    free = []
+    for name, variable in target.variables.items():
+        if variable.kind == "number" and name not in bounded:
+            items = target.items(name)
+            free += [n for n in items if n not in bounded] if bounded & set(items) else [name]
     if free or not limits:
         what = " and ".join(map(target.label, free)) or target.name
         mistakes.add(key, f"nothing limits {what}; add a limit, or allow = true if that is meant")

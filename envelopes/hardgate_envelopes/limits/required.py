@@ -76,6 +76,8 @@ def bind(source: Source) -> Iterator[Required]:
                 condition = source.catalog.condition(text, target.variables, target.device)
                 if kind != "during":
                     _must_see_the_new_value(source, condition)
+                elif condition.optional:
+                    raise ValueError("either() is about the moment of sending; use requires")
                 # A condition on one item of a list says nothing of the others.
                 single = (a for a in condition.arguments if not is_list(target.variables[a]))
                 yield Required(rule_at((*source.key, kind)), kind, condition, tuple(single))

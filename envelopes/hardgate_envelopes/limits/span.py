@@ -9,7 +9,7 @@ from hardgate_envelopes.envelope import Range
 from hardgate_envelopes.limits.contract import Source, StaticLimit
 from hardgate_envelopes.limits.sendable import sendable
 from hardgate_envelopes.schema import Key, Mistakes
-from hardgate_envelopes.targets import Payload, Target, each
+from hardgate_envelopes.targets import Payload, Target, each, pick
 from hardgate_envelopes.units import Quantity, exact, show
 from hardgate_envelopes.values import Given, Refusal, Value
 from hardgate_envelopes.variables import BadValueError, Variable
@@ -34,7 +34,7 @@ class Span(StaticLimit):
 
     def judge(self, target: Target, payload: Payload) -> Refusal | None:
         # Both count: what was asked, lest rounding act as a clamp, and what the device would get.
-        both = (each(one.get(self.argument)) for one in (payload.asked, payload.values))
+        both = (each(pick(one, self.argument)) for one in (payload.asked, payload.values))
         for asked, number in ((a, n) for a, sent in zip(*both, strict=True) for n in (a, sent)):
             if self.admits(number):
                 continue
@@ -44,7 +44,7 @@ class Span(StaticLimit):
                 code, broken = "above_max", f"above max {Given(self.most, self.unit)}"
             verb = "is" if number == asked else f"would be sent as {show(number, self.unit)},"
             message = f"{target.label(self.argument)} {Given(asked, self.unit)} {verb} {broken}"
-            advice = self._advice(target.variables[self.argument])
+            advice = self._advice(target.variable(self.argument))
             return Refusal(code, message, self.rule, (), str(self), advice)
         return None
 
@@ -72,7 +72,7 @@ def bind(source: Source) -> Iterator[Span]:
     for argument, (key, limits) in source.values.items():
         if limits.min is not None or limits.max is not None:
             yield bind_span(
-                key, argument, source.target.variables[argument], limits, source.mistakes
+                key, argument, source.target.variable(argument), limits, source.mistakes
             )
 
 
