@@ -11,8 +11,11 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from pathlib import Path
 from unittest.mock import patch
 
+from hardgate.analysis.replay import replay
 from hardgate.cli.main import main
 from hardgate.client import HardgateError, connect
+from hardgate.ledger.records import LedgerError
+from hardgate.ledger.verify import verify
 from hardgate.site.credentials import issue
 from tests.harness.peers import Julabo, ModbusServer, float32
 from tests.harness.tap import Tap
@@ -26,6 +29,16 @@ _FIXED_PORTS = re.compile(r'^(console = "127.0.0.1:7441"|metrics = "127.0.0.1:74
 def moved(text, address):
     """A site's file with gRPC at `address`, and without the examples' console and metrics."""
     return _FIXED_PORTS.sub("", text).replace("127.0.0.1:7440", address)
+
+
+def audit(folder):
+    """Whatever a test did to a site, its ledger verifies, and replays without a difference."""
+    try:
+        found = replay(folder)
+    except LedgerError:  # there is none, or the test has damaged it
+        return
+    assert not found.differences
+    assert not verify(folder).problem
 
 
 class RunningSite:
@@ -46,10 +59,12 @@ class RunningSite:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         with suppress(HardgateError):
             self._clients.close()
         self.end()
+        if not failure and "PYTEST_CURRENT_TEST" in os.environ:
+            audit(self.folder)
 
     def dismiss_clients(self):
         with suppress(HardgateError):
