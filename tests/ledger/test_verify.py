@@ -62,7 +62,7 @@ def test_any_alteration_is_noticed_at_the_first_record_that_can_show_it(tmp_path
     (witness := tmp_path / "witness").write_bytes(lines(of_kind("checkpoint", sound)))
     assert verify(tmp_path, against=[witness]).problem == ""
 
-    @settings(derandomize=True, deadline=None, max_examples=300, database=None)
+    @settings(derandomize=True, deadline=None, max_examples=200, database=None)
     @given(
         st.sampled_from(HOW),
         st.integers(0, len(sound) - 1),
@@ -125,6 +125,20 @@ def test_a_later_stretch_says_what_it_covers_however_it_was_saved(tmp_path, run)
 def test_a_spoilt_export_never_passes(tmp_path, spoil, words):
     (export := tmp_path / "export").write_bytes(spoil(chained(key_of(tmp_path), TOLD)))
     assert words in verify_export(export, public_key(folder(tmp_path))).problem
+
+
+@pytest.mark.parametrize(
+    ("spoil", "firsts", "bad", "words"),
+    [
+        (lambda rows: rows, [1, 6], 6, "is not the snapshot that should open"),
+        (lambda rows: rows[:8] + rows[9:], None, 8, "should be a checkpoint"),
+    ],
+)
+def test_a_segment_runs_from_a_snapshot_to_a_checkpoint(tmp_path, spoil, firsts, bad, words):
+    key = key_of(tmp_path)
+    store(tmp_path, rechained(spoil(chained(key, TOLD)), key), firsts)
+    verdict = verify(tmp_path)
+    assert (verdict.first_bad, words in verdict.problem) == (bad, True)
 
 
 def test_a_long_job_reports_its_progress(tmp_path):

@@ -13,9 +13,10 @@ from hardgate.ledger.verify import verify
 from hardgate.ledger.witnessing import Checkpoints
 from hardgate.watchdog.retelling import Retelling
 from hardgate_envelopes.facts import Snapshot
+from tests.harness.mishaps import patient_bench
 from tests.ledger import second_verifier
 from tests.ledger.forgery import chained, key_of, lines, of_kind, store
-from tests.ledger.stories import command, folder
+from tests.ledger.stories import command, folder, tamper
 
 #: Checkpoints are records 5, 9 and 14.
 TOLD = [*command("a"), "periodic", *command("b"), Snapshot(), *command("c")]
@@ -141,3 +142,19 @@ def test_only_flushed_checkpoints_are_told_and_each_once(tmp_path):
 
 def test_a_terminal_is_spared_them(seen):
     Retelling(pytest.fail).write(logged(record=seen[0]).encode() + b"\n")
+
+
+def test_a_running_site_tells_its_journal_and_whoever_asks(tmp_path, against):
+    with patient_bench(tmp_path) as site:
+        site.end()  # which signs, and so spares the test the wait for a periodic checkpoint
+        site.start()
+        asked = site.command("log", "checkpoint", token=site.token("wendy", "observer")).stdout
+        site.end()
+        journal = site.errors.splitlines()
+
+    last = verify(tmp_path).last
+    assert against([asked])[0] == 0
+    status, text = against(journal)
+    assert (status, f"up to record {last}\n" in text) == (0, True)
+    tamper(folder(tmp_path) / "000000000001.db", "DELETE FROM records WHERE seq > 3")
+    assert against([asked])[0] == against(journal)[0] == 1

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from hardgate.ledger.records import BadRecord, Record
+from hardgate.ledger.records import BadRecord
 
 Data = dict[str, Any]
 #: The credential's name, and the command's id.
@@ -57,14 +57,14 @@ class Meaning:
             "snapshot": self._snapshot,
         }
 
-    def take(self, record: Record) -> None:
+    def take(self, seq: int, kind: str, data: Data) -> None:
         try:
-            if rule := self._rules.get(record.kind):
-                rule(record.seq, record.data)
+            if rule := self._rules.get(kind):
+                rule(seq, data)
         except _UntrueError as error:
-            raise BadRecord(record.seq, str(error)) from None
+            raise BadRecord(seq, str(error)) from None
         except (KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise BadRecord(record.seq, f"is not a well-formed {record.kind}") from error
+            raise BadRecord(seq, f"is not a well-formed {kind}") from error
 
     def _request(self, seq: int, data: Data) -> None:
         if self._restarted:

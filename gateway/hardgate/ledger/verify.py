@@ -2,93 +2,25 @@
 
 import codecs
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
 
 from hardgate.ledger.archive import boundary, marker_paths
+from hardgate.ledger.audit import Audit, Progress, Verdict
 from hardgate.ledger.files import ledger_folder, segment_paths
-from hardgate.ledger.index import INDEX, REBUILD, indexed, indexed_places, place_of
-from hardgate.ledger.meaning import Meaning
-from hardgate.ledger.reader import read_segment, segments
-from hardgate.ledger.records import (
-    GENESIS,
-    BadRecord,
-    Head,
-    LedgerError,
-    Record,
-    Row,
-    decode,
-    follow,
-)
-from hardgate.ledger.signing import PUBLIC_KEY, check_signature, public_key
+from hardgate.ledger.index import INDEX, REBUILD, indexed, indexed_places
+from hardgate.ledger.reader import rows, segments
+from hardgate.ledger.records import GENESIS, BadRecord, Head, LedgerError, Row, decode
+from hardgate.ledger.signing import PUBLIC_KEY, public_key
 from hardgate.ledger.witness import WitnessError, Witnesses
 
-Progress = Callable[[int], None]
+__all__ = ["Verdict", "verify", "verify_export"]
+
+_BATCH = 512
 _LONGEST_LINE = 64 << 20
-
-
-@dataclass
-class Verdict:
-    """The counts cover what was found sound, which is everything if there is no `problem`."""
-
-    problem: str = ""
-    #: None if all is well, or if the problem lies in no record.
-    first_bad: int | None = None
-    records: int = 0
-    segments: int = 0
-    checkpoints: int = 0
-    #: Records after the last checkpoint. No signature covers them.
-    unsigned: int = 0
-    #: Places where the writer had to drop facts.
-    gaps: int = 0
-    #: The last record's hash, and the public key, to compare with a copy kept elsewhere.
-    head: str = ""
-    key: str = ""
-    #: The numbers of the first and last record. Earlier ones are archived, or were not exported.
-    first: int = 0
-    last: int = 0
-    #: Commands that have no final state yet.
-    open: int = 0
-    #: How many witnessed checkpoints agree, and the number of the last.
-    witnessed: int = 0
-    witnessed_through: int = 0
-
-
-class _Audit:
-    """What is asked of records in a chain, wherever they are stored."""
-
-    def __init__(
-        self, verdict: Verdict, before: Head, witnesses: Witnesses, progress: Progress | None
-    ) -> None:
-        self.verdict, self.witnesses, self._progress = verdict, witnesses, progress
-        self.meaning = Meaning(from_the_start=before == GENESIS)
-        verdict.first, verdict.last = before.seq + 1, before.seq
-        witnesses.load(before)
-
-    def take(self, row: Row, record: Record) -> None:
-        verdict, seq, kind = self.verdict, row.seq, record.kind
-        if kind == "checkpoint":
-            check_signature(verdict.key, record)
-        elif kind == "snapshot" and verdict.unsigned:
-            raise BadRecord(seq - 1, "ends a segment, and so should be a checkpoint")
-        if seq == self.witnesses.due:
-            self.witnesses.compare(Head(seq, row.hash))
-        self.meaning.take(record)
-        verdict.last, verdict.head = seq, row.hash
-        verdict.unsigned += 1
-        if kind == "checkpoint":
-            verdict.checkpoints += 1
-            verdict.unsigned = 0
-        elif kind == "snapshot":
-            verdict.segments += 1
-        elif kind == "gap":
-            verdict.gaps += 1
-        if not seq % 1024 and self._progress:
-            self._progress(seq)
 
 
 @contextmanager
@@ -105,15 +37,10 @@ def _judging(verdict: Verdict) -> Iterator[None]:
 @contextmanager
 def _auditing(
     verdict: Verdict, before: Head, against: Sequence[Path], progress: Progress | None
-) -> Iterator[_Audit]:
+) -> Iterator[Audit]:
     with closing(Witnesses(against, verdict.key)) as witnesses:
-        audit = _Audit(verdict, before, witnesses, progress)
-        try:
-            yield audit
-            witnesses.end(verdict.last)
-        finally:
-            verdict.records, verdict.open = verdict.last - before.seq, len(audit.meaning.open)
-            verdict.witnessed, verdict.witnessed_through = witnesses.agreed, witnesses.through
+        yield Audit(verdict, before, witnesses, progress)
+        witnesses.end(verdict.last)
 
 
 def verify(
@@ -132,7 +59,7 @@ def verify(
         except LedgerError as error:
             damage = error  # a bad record is the greater news
         with _auditing(verdict, before, against, progress) as audit:
-            found = _check_segments(site, before, audit)
+            found = _check_segments(site, audit)
         if damage:
             raise damage
         if (folder / PUBLIC_KEY).exists() and public_key(folder) != verdict.key:
@@ -150,31 +77,28 @@ def verify_export(
     with _judging(verdict), closing(_lines(export)) as lines:
         head = _before(export, first := next(lines, b""))
         with _auditing(verdict, head, against, progress) as audit:
-            for body in chain([first], lines):
-                row = Row(head.seq + 1, body, sha256(body).hexdigest())
-                audit.take(row, follow(head, row))
-                head = Head(row.seq, row.hash)
+            bodies = enumerate(chain([first], lines), head.seq + 1)
+            audit.read(Row(seq, body, sha256(body).hexdigest()) for seq, body in bodies)
         if not verdict.checkpoints:
             raise LedgerError(f"{export} holds no checkpoint, so no signature covers any of it")
     return verdict
 
 
-def _check_segments(site: Path, head: Head, audit: _Audit) -> dict[int, tuple[Head, int]]:
+def _check_segments(site: Path, audit: Audit) -> dict[int, tuple[Head, int]]:
     """Gives each segment's end, and a sum over its commands that no order of reading changes."""
-    found, verdict = {}, audit.verdict
+    found = {}
     for path in segments(site):
-        first, total = int(path.stem), 0
+        first, before = int(path.stem), audit.head
         try:
-            for row, record in read_segment(path, head):
-                audit.take(row, record)
-                if place := place_of(record, first):
-                    total += hash(place)
+            with closing(rows(path, -(2**63), _BATCH)) as stored:
+                total = audit.read(stored, first)
         except (BadRecord, WitnessError):
             raise
         except LedgerError as error:
-            raise BadRecord(verdict.last + 1, f"cannot be read: {error}") from error
-        head = Head(verdict.last, verdict.head)
-        found[first] = head, total
+            raise BadRecord(audit.head.seq + 1, f"cannot be read: {error}") from error
+        if audit.head == before:
+            raise BadRecord(before.seq + 1, f"is missing: {path.name} is empty")
+        found[first] = audit.head, total
     return found
 
 

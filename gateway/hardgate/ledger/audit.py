@@ -1,0 +1,119 @@
+"""What is asked of each record in a chain, whether it is in a segment or in an export."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from hashlib import sha256
+
+from hardgate.ledger.meaning import Meaning
+from hardgate.ledger.records import GENESIS, VERSION, BadRecord, Head, Record, Row, decode, follow
+from hardgate.ledger.signing import check_signature
+from hardgate.ledger.witness import Witnesses
+
+Progress = Callable[[int], None]
+_OF_COMMANDS = frozenset(("request", "decision", "observation"))
+
+
+@dataclass
+class Verdict:
+    """The counts cover what was found sound, which is everything if there is no `problem`."""
+
+    problem: str = ""
+    #: None if all is well, or if the problem lies in no record.
+    first_bad: int | None = None
+    records: int = 0
+    segments: int = 0
+    checkpoints: int = 0
+    #: Records after the last checkpoint. No signature covers them.
+    unsigned: int = 0
+    #: Places where the writer had to drop facts.
+    gaps: int = 0
+    #: The last record's hash, and the public key, to compare with a copy kept elsewhere.
+    head: str = ""
+    key: str = ""
+    #: The numbers of the first and last record. Earlier ones are archived, or were not exported.
+    first: int = 0
+    last: int = 0
+    #: Commands that have no final state yet.
+    open: int = 0
+    #: How many witnessed checkpoints agree, and the number of the last.
+    witnessed: int = 0
+    witnessed_through: int = 0
+
+
+class Audit:
+    def __init__(
+        self, verdict: Verdict, before: Head, witnesses: Witnesses, progress: Progress | None
+    ) -> None:
+        self.head = before
+        self._verdict, self._witnesses, self._progress = verdict, witnesses, progress
+        self._meaning = Meaning(from_the_start=before == GENESIS)
+        self._signed = before.seq
+        verdict.first = before.seq + 1
+        witnesses.load(before)
+
+    def read(self, rows: Iterable[Row], segment: int = 0) -> int:
+        """Gives the sum of `hash(Place)` over their commands, to hold against the index.
+
+        Nearly all of a verifier's time is spent here. So a command's record that plainly follows
+        builds no objects, and `follow` says what is wrong with any other.
+        """
+        (last, prev), total = self.head, 0
+        witnesses, mean, opening = self._witnesses, self._meaning.take, last + 1
+        try:
+            for row in rows:
+                seq, body, digest = row
+                try:
+                    stored = decode(body)
+                    kind, data = stored["kind"], stored["data"]
+                    plain = (
+                        kind in _OF_COMMANDS
+                        and seq == last + 1 == stored["seq"] != opening
+                        and stored["prev"] == prev
+                        and stored["v"] == VERSION
+                        and type(stored["wall"]) is type(stored["boot"]) is float
+                        and sha256(body).hexdigest() == digest
+                    )
+                except (ValueError, KeyError, TypeError, RecursionError):
+                    plain = False
+                if not plain:
+                    record = follow(Head(last, prev), row)
+                    kind, data = record.kind, record.data
+                    self._frame(record, segment)
+                if seq == witnesses.due:
+                    witnesses.compare(Head(seq, digest))
+                mean(seq, kind, data)
+                if kind in _OF_COMMANDS:
+                    command = data["command"] if kind == "request" else data
+                    if kind == "observation" or not command.get("dry_run"):
+                        total += hash((command["id"], data["by"], segment, seq))
+                last, prev = seq, digest
+                if not seq % 1024 and self._progress:
+                    self._progress(seq)
+        finally:
+            self._reached(Head(last, prev))
+        return total
+
+    def _frame(self, record: Record, segment: int) -> None:
+        """Checkpoints, and the snapshots that open segments."""
+        verdict, seq = self._verdict, record.seq
+        opens = seq == self.head.seq + 1
+        if segment and opens and (seq, record.kind) != (segment, "snapshot"):
+            raise BadRecord(seq, f"is not the snapshot that should open {segment:012d}.db")
+        if record.kind == "checkpoint":
+            check_signature(verdict.key, record)
+            self._signed = seq
+            verdict.checkpoints += 1
+        elif record.kind == "snapshot":
+            if self._signed != seq - 1:
+                raise BadRecord(seq - 1, "ends a segment, and so should be a checkpoint")
+            verdict.segments += 1
+        elif record.kind == "gap":
+            verdict.gaps += 1
+
+    def _reached(self, head: Head) -> None:
+        verdict, self.head = self._verdict, head
+        verdict.last, verdict.records = head.seq, head.seq - verdict.first + 1
+        verdict.head = head.hash if verdict.records else ""
+        verdict.unsigned, verdict.open = max(0, head.seq - self._signed), len(self._meaning.open)
+        verdict.witnessed = self._witnesses.agreed
+        verdict.witnessed_through = self._witnesses.through
