@@ -18,7 +18,7 @@ Table = dict[str, Any]
 
 #: Seconds. A scenario runs in real time.
 LONGEST_DELAY = 60.0
-_TIMED = ("too_often", "change_too_fast", "on_too_long", "out_of_bounds")
+_TIMED = ("too_often", "change_too_fast", "on_too_long")
 _NEVER = {
     "near": "nothing was refused and nothing tripped, so there is nothing to require",
     "unconfirmed": "the ledger does not show what was wrong with the device",
@@ -70,6 +70,8 @@ def _refusal(
         raise NoScenarioError(f"{own.code} here is about a credential, a lease, a link or a stop")
     if any(one.code == "stopped" for one in decided.refusals):
         raise NoScenarioError("the device was stopped at the time")
+    if own.code == "out_of_bounds":
+        raise NoScenarioError("it came of a setting that no command made")
     if own.code in _TIMED or decided.changing:
         raise NoScenarioError("it depends on when earlier commands came, which is not played")
     earlier = lead_up.on({device_of(name) for name in (command.target, *_points(own.saw))})
