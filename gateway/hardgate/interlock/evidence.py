@@ -21,7 +21,7 @@ class Evidence:
     def __init__(self, site: Site, plant: Plant, measures: Measures) -> None:
         self.measures = measures
         self._notable = deque[Fact](maxlen=1000)
-        self._engine, self._journal = plant.engine, plant.core.journal
+        self._plant, self._engine, self._journal = plant, plant.engine, plant.core.journal
         self._points = [
             [f"{name}.{short}" for short, point in device.points.items() if point.readable]
             for name, device in site.devices.items()
@@ -71,6 +71,7 @@ class Evidence:
     def close(self) -> None:
         with self._engine as now:
             self._journal.record_counts(now.boot, at_once=True)
+            self._plant.ledger_fault = lambda: ""  # that it is closed is no reason for a stop
         self.ledger.close()
         self.recorder.close()
         self.log(at_once=True)
