@@ -9,6 +9,7 @@ import pytest
 from hardgate.cli.main import main
 from hardgate.ledger import aside
 from hardgate.ledger.reader import read
+from hardgate.ledger.records import KINDS
 from hardgate.ledger.verify import verify
 from hardgate.ledger.writer import Ledger, LedgerError
 from hardgate.site.state import lock_site
@@ -62,6 +63,15 @@ def test_a_bad_ledger_gets_one_line_of_advice_and_is_moved_untouched(tmp_path, l
     assert aside.noted(tmp_path, ["m"]) == [
         SetAside("olga", "a bad disk", f"state/{moved.name}", problem, ("m",))
     ]
+
+
+def test_a_ledger_with_a_kind_of_record_from_the_future_is_not_written_to(tmp_path, monkeypatch):
+    three_segments(tmp_path)
+    before = contents(tmp_path)
+    monkeypatch.delitem(KINDS, "observation")
+    with pytest.raises(LedgerError, match=r"record 14 .* upgrade"):
+        Ledger(tmp_path)
+    assert contents(tmp_path) == before
 
 
 def test_the_ledger_of_a_running_site_stays(tmp_path, log):

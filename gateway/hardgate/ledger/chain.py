@@ -9,9 +9,9 @@ from hardgate.ledger.archive import marker_paths
 from hardgate.ledger.files import segment_path, segment_paths, sync_folder
 from hardgate.ledger.index import INDEX, REBUILD, Index, Place, command_of, indexed, place_of
 from hardgate.ledger.reader import read_segment
-from hardgate.ledger.records import GENESIS, Checkpoint, Entry, Head, LedgerError, link
+from hardgate.ledger.records import GENESIS, Checkpoint, Entry, Gap, Head, LedgerError, link
 from hardgate.ledger.segment import Segment, create_segment
-from hardgate_envelopes.facts import Snapshot
+from hardgate_envelopes.facts import Fact, Snapshot
 from hardgate_envelopes.values import Now
 
 #: A start reads one whole segment, so these bound how long it takes.
@@ -35,6 +35,8 @@ class Chain:
         self._recent: Places = {}
         #: Finished segments that the index does not hold yet.
         self._finished: tuple[tuple[int, Head, Places], ...] = ()
+        #: The last segment's facts as they were found, each with its boot time, until it grows.
+        self.found: list[tuple[float, Fact]] = []
         # Nothing is opened for writing until it has been found sound.
         self._resume(paths[-1], ends)
         self.index = Index(folder)
@@ -58,6 +60,7 @@ class Chain:
             rows.append(row := link(head, now, entry))
             head = Head(row.seq, row.hash)
         self.segment.insert(rows)
+        self.found = []
         self.head, self.signed = head, isinstance(entries[-1][1], Checkpoint)
         for row, (_, entry) in zip(rows, entries, strict=True):
             self._size += len(row.body)
@@ -83,7 +86,7 @@ class Chain:
         old, self.segment = self.segment, Segment(path)
         self._finished += ((old.first, self.head, self._recent),)
         self.head, self.signed = Head(row.seq, row.hash), False
-        self._recent, self._size = {}, 0
+        self._recent, self._size, self.found = {}, 0, []
         old.close()
 
     def index_finished(self) -> int:
@@ -124,8 +127,10 @@ class Chain:
             self._size += len(row.body)
             if self.signed:
                 checkpoint = record
-            elif place := place_of(record, first):
-                self._remember(place)
+            elif not isinstance(entry := record.entry(), Checkpoint | Gap):
+                self.found.append((record.boot, entry))
+                if command := command_of(entry):
+                    self._remember(Place(*command, first, row.seq))
         if checkpoint:
             signing.check_signature(signing.public_key(self.folder), checkpoint)
 

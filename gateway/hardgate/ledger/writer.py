@@ -82,12 +82,12 @@ class Ledger:
 
     def recover(self) -> Iterator[tuple[float, Fact]]:
         """The last segment's snapshot, then its facts, each with its boot time."""
-        try:
-            for _, record in read_segment(self._chain.segment.path):
-                if not isinstance(entry := record.entry(), Checkpoint | Gap):
-                    yield record.boot, entry
-        except LedgerError as error:
-            raise LedgerError(advised(error)) from error
+        if found := self._chain.found:  # which spares a start a second reading
+            yield from found
+            return
+        for _, record in read_segment(self._chain.segment.path):
+            if not isinstance(entry := record.entry(), Checkpoint | Gap):
+                yield record.boot, entry
 
     def append(self, now: Now, facts: Sequence[Fact]) -> None:
         """Only queues. A `Snapshot` starts a new segment."""
