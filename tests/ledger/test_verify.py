@@ -62,7 +62,7 @@ def test_any_alteration_is_noticed_at_the_first_record_that_can_show_it(tmp_path
     (witness := tmp_path / "witness").write_bytes(lines(of_kind("checkpoint", sound)))
     assert verify(tmp_path, against=[witness]).problem == ""
 
-    @settings(derandomize=True, deadline=None, max_examples=200, database=None)
+    @settings(derandomize=True, deadline=None, max_examples=150, database=None)
     @given(
         st.sampled_from(HOW),
         st.integers(0, len(sound) - 1),

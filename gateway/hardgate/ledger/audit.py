@@ -3,14 +3,49 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from hashlib import sha256
+from typing import Any, Literal, TypedDict
+
+import msgspec
 
 from hardgate.ledger.meaning import Meaning
-from hardgate.ledger.records import GENESIS, VERSION, BadRecord, Head, Record, Row, decode, follow
+from hardgate.ledger.records import GENESIS, BadRecord, Head, Record, Row, follow
 from hardgate.ledger.signing import check_signature
 from hardgate.ledger.witness import Witnesses
 
 Progress = Callable[[int], None]
 _OF_COMMANDS = frozenset(("request", "decision", "observation"))
+#: A record's number, bytes and hash, as they come from the disk.
+Stored = tuple[int, bytes, bytes | None]
+
+
+class _Command(TypedDict, total=False):
+    id: str
+    target: str
+    dry_run: bool
+
+
+class _Data(_Command, total=False):
+    """Every member that `Meaning` reads of a command's records."""
+
+    by: str
+    command: _Command
+    decision: str
+    approval: str
+    values: Any
+    outcome: str
+
+
+class _Skimmed(msgspec.Struct):
+    v: Literal[1]
+    seq: int
+    wall: float
+    boot: float
+    kind: Literal["request", "decision", "observation"]
+    data: _Data
+    prev: str
+
+
+_skim = msgspec.json.Decoder(_Skimmed).decode
 
 
 @dataclass
@@ -51,31 +86,32 @@ class Audit:
         verdict.first = before.seq + 1
         witnesses.load(before)
 
-    def read(self, rows: Iterable[Row], segment: int = 0) -> int:
+    def read(self, rows: Iterable[Stored], segment: int = 0) -> int:
         """Gives the sum of `hash(Place)` over their commands, to hold against the index.
 
         Nearly all of a verifier's time is spent here. So a command's record that plainly follows
-        builds no objects, and `follow` says what is wrong with any other.
+        is only skimmed, and `follow` reads any other, or says what is wrong with it.
         """
         (last, prev), total = self.head, 0
+        kind: str
+        data: Any
         witnesses, mean, opening = self._witnesses, self._meaning.take, last + 1
         try:
-            for row in rows:
-                seq, body, digest = row
+            for seq, body, stored_hash in rows:
+                digest = sha256(body).hexdigest()
                 try:
-                    stored = decode(body)
-                    kind, data = stored["kind"], stored["data"]
+                    stored = _skim(body)
                     plain = (
-                        kind in _OF_COMMANDS
-                        and seq == last + 1 == stored["seq"] != opening
-                        and stored["prev"] == prev
-                        and stored["v"] == VERSION
-                        and type(stored["wall"]) is type(stored["boot"]) is float
-                        and sha256(body).hexdigest() == digest
+                        seq == last + 1 == stored.seq != opening
+                        and stored.prev == prev
+                        and stored_hash == digest.encode()
+                        and body.isascii()
                     )
-                except (ValueError, KeyError, TypeError, RecursionError):
+                    kind, data = stored.kind, stored.data
+                except (msgspec.DecodeError, ValueError, RecursionError):
                     plain = False
                 if not plain:
+                    row = Row(seq, body, (stored_hash or b"").decode("latin-1"))
                     record = follow(Head(last, prev), row)
                     kind, data = record.kind, record.data
                     self._frame(record, segment)

@@ -9,17 +9,19 @@ from itertools import chain
 from pathlib import Path
 
 from hardgate.ledger.archive import boundary, marker_paths
-from hardgate.ledger.audit import Audit, Progress, Verdict
+from hardgate.ledger.audit import Audit, Progress, Stored, Verdict
 from hardgate.ledger.files import ledger_folder, segment_paths
 from hardgate.ledger.index import INDEX, REBUILD, indexed, indexed_places
-from hardgate.ledger.reader import rows, segments
-from hardgate.ledger.records import GENESIS, BadRecord, Head, LedgerError, Row, decode
+from hardgate.ledger.reader import query, readable, segments
+from hardgate.ledger.records import GENESIS, BadRecord, Head, LedgerError, decode
 from hardgate.ledger.signing import PUBLIC_KEY, public_key
 from hardgate.ledger.witness import WitnessError, Witnesses
 
 __all__ = ["Verdict", "verify", "verify_export"]
 
 _BATCH = 512
+_STORED = """SELECT CAST(seq AS INTEGER), ifnull(CAST(body AS BLOB), x''), CAST(hash AS BLOB)
+             FROM records WHERE seq >= ? ORDER BY seq LIMIT ?"""
 _LONGEST_LINE = 64 << 20
 
 
@@ -78,7 +80,7 @@ def verify_export(
         head = _before(export, first := next(lines, b""))
         with _auditing(verdict, head, against, progress) as audit:
             bodies = enumerate(chain([first], lines), head.seq + 1)
-            audit.read(Row(seq, body, sha256(body).hexdigest()) for seq, body in bodies)
+            audit.read((seq, body, sha256(body).hexdigest().encode()) for seq, body in bodies)
         if not verdict.checkpoints:
             raise LedgerError(f"{export} holds no checkpoint, so no signature covers any of it")
     return verdict
@@ -90,7 +92,7 @@ def _check_segments(site: Path, audit: Audit) -> dict[int, tuple[Head, int]]:
     for path in segments(site):
         first, before = int(path.stem), audit.head
         try:
-            with closing(rows(path, -(2**63), _BATCH)) as stored:
+            with closing(_stored(path)) as stored:
                 total = audit.read(stored, first)
         except (BadRecord, WitnessError):
             raise
@@ -100,6 +102,16 @@ def _check_segments(site: Path, audit: Audit) -> dict[int, tuple[Head, int]]:
             raise BadRecord(before.seq + 1, f"is missing: {path.name} is empty")
         found[first] = audit.head, total
     return found
+
+
+def _stored(segment: Path) -> Generator[Stored, None, None]:
+    """As `reader.rows`, less the cost of an object for each."""
+    with readable(segment) as path:
+        start = -(2**63)
+        while len(found := query(path, _STORED, (start, _BATCH))) == _BATCH:
+            yield from found
+            start = found[-1][0] + 1
+        yield from found
 
 
 def _check_index(

@@ -56,8 +56,9 @@ class Witnesses:
             if sha256(self._body).hexdigest() != head.hash:
                 since = f"after {self.through}" if self.through else "before it"
                 raise self._against(head.seq, f"differs: it or a record {since} was rewritten")
-            self.agreed, self.through = self.agreed + 1, head.seq
             self._advance()
+            if self.due != head.seq:  # else another witness has yet to agree
+                self.agreed, self.through = self.agreed + 1, head.seq
 
     def end(self, last: int) -> None:
         if self.due != _NEVER:
