@@ -65,9 +65,11 @@ def chart(trace: Trace, frame: Frame) -> str:
     for time, label in frame.ticks:
         parts.append(_line(x(time), TOP, x(time), BOTTOM, GRID))
         parts.append(_label(x(time), HEIGHT - 8, label, INK, "middle"))
+    names = []
     for value, rule in {line.value: line.rule for line in trace.lines}.items():
         parts.append(_line(LEFT, y(value), RIGHT, y(value), LIMIT, "6 4"))
-        parts.append(_label(RIGHT, y(value) - 4, f"{rule}: {amount(value, trace.unit)}", LIMIT))
+        text = f"{rule}: {amount(value, trace.unit)}"
+        names.append(_label(LEFT + 8, y(value) - 4, text, LIMIT, "start"))
     marks = "".join(f"M{at} {BOTTOM + 2}l4 8h-8z" for at in sorted(set(map(x, trace.marks))))
     parts.append(f'<path d="{marks}" fill="{MARK}"/>')
     parts += (_line(at, TOP, at, BOTTOM, LIMIT) for at in sorted(set(map(x, frame.failures))))
@@ -86,6 +88,8 @@ def chart(trace: Trace, frame: Frame) -> str:
         f'<path d="{path}" fill="none" stroke="{CURVE}" stroke-width="1.8"'
         ' stroke-linecap="round" stroke-linejoin="round"/>'
     )
+    # Last, and with a rim, so that no line makes them unreadable.
+    parts.append(f'<g stroke="#fff" stroke-width="3" paint-order="stroke">{"".join(names)}</g>')
     return (
         f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{escape(trace.point)}"'
         f' font-size="12">{"".join(parts)}</svg>'

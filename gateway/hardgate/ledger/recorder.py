@@ -165,6 +165,15 @@ def readings_at(site: Path, points: Sequence[str], moments: Sequence[float]) -> 
     return found
 
 
+def last_heard(site: Path) -> float:
+    """The time of the latest row, or 0."""
+    folder = _folder(site)
+    rows = (
+        row for minute in _minutes(folder, "jsonl")[-2:] for row in _changes(folder, minute, ())
+    )
+    return max((wall for wall, _ in rows), default=0.0)
+
+
 def _changes(
     folder: Path, minute: int, points: Collection[str]
 ) -> Iterator[tuple[float, list[Reading]]]:

@@ -85,16 +85,18 @@ def reset(account: Account, record: Record, stop: Stop) -> str:
     own = finder.segment(record.seq)
     later = [start for start in finder.starts if start > own]
     last = [own, *later][bisect_left(later, True, key=is_free)]
-    likes = [*of_family("reset", "stop", root)]
+    likes = [*of_family("reset", "stop", root), *of_family("stop", "id", root)]
     if stop.cause in ("startup", "shutdown"):
         likes.append(like("stop", cause="startup"))
     held, names, text = set(stop.devices), list[str](), ""
+    repeated: Record | None = None
     for start in dict.fromkeys((own, last)):
         if start != own:
             latched = fact(finder.at(start), Snapshot).stops
             held = {name for one in latched if family(one.id) == root for name in one.devices}
         for one in finder.after(max(start, record.seq), *likes, until=finder.end_of(start)):
-            if one.kind == "stop" and family(fact(one, Stopped).stop.id) == root:
+            if one.kind == "stop" and family((again := fact(one, Stopped).stop).id) == root:
+                repeated, held = one, set(again.devices)
                 continue
             account.quote("reset", one)
             if one.kind == "stop":
@@ -106,6 +108,8 @@ def reset(account: Account, record: Record, stop: Stop) -> str:
                 break
         if text:
             break
+    if repeated:
+        account.quote("last repeat", repeated)
     still = not text and last == finder.starts[-1]
     account.result.facts |= {"reset_by": names, "latched": sorted(held) if still else []}
     if still:

@@ -19,8 +19,6 @@ class InForce:
     rules: Rules | None
     #: Why there are no `rules`.
     problem: str = ""
-    #: The site's.
-    name: str = ""
 
     def written(self, rule: str) -> list[str]:
         """The table of the envelope that holds the rule, a key to a line."""
@@ -43,8 +41,7 @@ def in_force(site: Path, seq: int) -> InForce:
     if not (found := configuration(site, seq)):
         return InForce("", {}, None, "the files in force then are not in the ledger")
     try:
-        loaded = load_recorded(site, found.files)
-        return InForce(found.digest, found.files, loaded.rules, name=loaded.settings.name)
+        return InForce(found.digest, found.files, load_recorded(site, found.files).rules)
     except SiteError as error:
         problem = f"the files in force then cannot be loaded here: {str(error).splitlines()[0]}"
         return InForce(found.digest, found.files, None, problem)

@@ -1,6 +1,7 @@
 """What came before a trip or a stop: the readings, and the commands that set the scene."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 from hardgate.analysis.explain.account import Account
@@ -9,6 +10,7 @@ from hardgate.ledger.recorder import readings_at
 from hardgate.ledger.records import Record
 from hardgate_envelopes.facts import Decided
 from hardgate_envelopes.units import show_duration
+from hardgate_envelopes.values import Reading
 
 #: Seconds before it.
 MOMENTS = (300, 60, 30, 10, 3, 1)
@@ -23,13 +25,18 @@ def readings(account: Account, wall: float) -> None:
     blank = []
     for ago, seen in zip(MOMENTS, found, strict=True):
         if seen:
-            account.say("lead-up", f"{show_duration(ago)} before: {', '.join(map(str, seen))}")
+            account.say("lead-up", f"{show_duration(ago)} before: {', '.join(map(_short, seen))}")
         else:
             blank.append(show_duration(ago))
     if len(blank) == len(MOMENTS):
         account.lacks("the flight recorder has nothing from the 5 min before it")
     elif blank:
         account.lacks(f"the flight recorder has nothing from {', '.join(blank)} before it")
+
+
+def _short(reading: Reading) -> str:
+    value = reading.value
+    return str(replace(reading, value=float(f"{value:.6g}")) if type(value) is float else reading)
 
 
 def commands(account: Account, seq: int, devices: Sequence[str]) -> None:

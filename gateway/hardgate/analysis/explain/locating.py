@@ -14,7 +14,8 @@ COMMAND_KINDS = ("request", "decision", "observation")
 _OWN = re.compile(r"([\w-]{1,100})-([0-9]{1,18})(\.[0-9]+)?")
 _WORD = re.compile(rb'[@"]([0-9a-f]{8})-([0-9]{1,18})[".]')
 _OPENING = "SELECT CAST(body AS BLOB) FROM records WHERE seq > ? ORDER BY seq LIMIT 12"
-_LIKELY = 3
+#: Segments: how many are likely, and how many are too few to be worth choosing among.
+_LIKELY, _FEW = 3, 8
 
 
 def command_of(record: Record) -> tuple[str, str, bool]:
@@ -51,7 +52,7 @@ def commands(finder: Finder, id: str) -> dict[str, list[Record]]:
 
 def stop_or_approval(finder: Finder, id: str, *, everywhere: bool) -> Record | None:
     """Without `everywhere`, it looks only where the interlock's counter stood near that id."""
-    own = _OWN.fullmatch(id)
+    own, everywhere = _OWN.fullmatch(id), everywhere or len(finder.starts) <= _FEW
     if not own or not (everywhere or _WORD.match(f'"{id}"'.encode())):
         return None
     likes = like("stop", id=id), like("approval", request=id)

@@ -30,7 +30,7 @@ def explain_stop(finder: Finder, record: Record) -> Explanation:
             rule, devices = trip.rule, () if trip.action == "alarm" else trip.devices
         did = {"alarm": "raised an alarm", "safe": "tripped "}.get(trip.action, "latched ")
         opening = f"{rule} {did}{', '.join(devices)}: {trip.detail}"
-    result, files = account.result, in_force(finder.site, first.seq)
+    result, files = account.result, in_force(finder.site, _settled(finder, first))
     result.facts |= {"rule": rule, "devices": devices, "envelope": files.digest}
     _cause(account, tripped, stopped)
     _rule(account, files, rule)
@@ -71,6 +71,14 @@ def _pair(finder: Finder, record: Record) -> tuple[Record | None, Record | None]
     stop = fact(record, Stopped).stop
     trips = finder.before(record.seq, like("trip", rule=stop.rule), until=record.seq - 3)
     return next(trips, None) if stop.cause == "trip" else None, record
+
+
+def _settled(finder: Finder, record: Record) -> int:
+    """A start makes the devices safe first, and only then records the files that it did so by."""
+    start = next(finder.before(record.seq, Like("start"), until=record.seq - 1000), None)
+    kinds = map(Like, ("configuration", "start", "reload"))
+    files = next(finder.after(start.seq, *kinds, until=record.seq + 1000), None) if start else None
+    return max(record.seq, files.seq) if files and files.kind == "configuration" else record.seq
 
 
 def _cause(account: Account, tripped: Record | None, stopped: Record | None) -> None:

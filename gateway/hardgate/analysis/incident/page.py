@@ -1,13 +1,14 @@
 """Puts a stretch of the ledger on one page, which has no scripts and fetches nothing."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from html import escape
 
 from hardgate.analysis.explain.account import Explanation, words
 from hardgate.analysis.explain.asking import explain_record
 from hardgate.analysis.explain.envelope import InForce, in_force
-from hardgate.analysis.explain.finder import Finder
+from hardgate.analysis.explain.finder import Finder, Like
 from hardgate.analysis.explain.text import source, title
 from hardgate.analysis.incident.curves import curves, limit_lines
 from hardgate.analysis.incident.stretch import Events, Stretch, events
@@ -57,7 +58,7 @@ def _body(finder: Finder, stretch: Stretch, verdict: Verdict) -> Iterator[str]:
         files = in_force(finder.site, seq)
     except LedgerError as error:
         files = InForce("", {}, None, str(error))
-    heading = _text(stretch.title + f" at {files.name}" * bool(files.name))
+    heading = _text(stretch.title + _place(finder, seq))
     yield tag("title", heading) + tag("h1", heading)
     if verdict.problem:
         yield f'<p class="failed">The ledger does NOT verify: {escape(_text(verdict.problem))}</p>'
@@ -73,6 +74,14 @@ def _body(finder: Finder, stretch: Stretch, verdict: Verdict) -> Iterator[str]:
     yield from _timeline(seen)
     yield tag("h2", "The ledger")
     yield table((), list(_standing(finder, verdict)))
+
+
+def _place(finder: Finder, seq: int) -> str:
+    """As the interlock named it, which shows if it was a simulation."""
+    with suppress(LedgerError):
+        for start in finder.before(seq + 1, Like("start"), until=1):
+            return f" at {start.data.get('site')}"
+    return ""
 
 
 def _explained(finder: Finder, seen: Events) -> list[Explanation]:
@@ -102,9 +111,10 @@ def _overview(finder: Finder, stretch: Stretch, seen: Events) -> Iterator[tuple[
 def _plots(
     finder: Finder, stretch: Stretch, seen: Events, found: list[Explanation], files: InForce
 ) -> Iterator[str]:
-    points = [*(point for one in found for point in one.points), *seen.points]
-    if rules := files.rules:
-        points += [] if stretch.explanations and points else rules.catalog.max_age
+    points, rules = [point for one in found for point in one.points], files.rules
+    if not (stretch.explanations and points):
+        points += [*seen.points, *(rules.catalog.max_age if rules else ())]
+    if rules:
         known = rules.catalog.points
         points = [p for p in points if p not in known or known[p].kind in ("number", "boolean")]
     points = list(dict.fromkeys(points))
@@ -112,7 +122,7 @@ def _plots(
     yield tag("h2", "Readings")
     if any(curve.samples for curve in drawn.values()):
         yield tag("p", _KEY)
-    if seen.counts["configuration"] and files.digest:
+    if files.digest and (seen.counts["reload"] or seen.counts["start"] > 1):
         yield tag("p", f"The limits are those of the files with the digest {files.digest[:12]}.")
     length, ticks = stretch.end - stretch.start, list(_ticks(stretch))
     for point, curve in drawn.items():

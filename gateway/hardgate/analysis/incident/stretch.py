@@ -1,8 +1,10 @@
 """The stretch of time that a report covers, and what the ledger has from it."""
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hardgate.analysis.explain.account import Explanation
@@ -10,7 +12,7 @@ from hardgate.analysis.explain.finder import Finder, fact, like
 from hardgate.analysis.explain.text import title
 from hardgate.ledger.files import ledger_folder, segment_path
 from hardgate.ledger.reader import read_segment
-from hardgate.ledger.recorder import KEEP_AFTER, KEEP_BEFORE
+from hardgate.ledger.recorder import KEEP_AFTER, KEEP_BEFORE, last_heard
 from hardgate.ledger.records import LedgerError, Record
 from hardgate_envelopes.catalog import device_of
 from hardgate_envelopes.facts import Run, RunChanged
@@ -18,8 +20,11 @@ from hardgate_envelopes.facts import Run, RunChanged
 MAX_ROWS, MAX_POINTS = 400, 200
 #: Into how many columns a plot's time is divided.
 COLUMNS = 400
-_BETWEEN = """SELECT min(seq), max(seq) FROM records
-              WHERE CAST(substr(body, instr(body, '"wall":') + 7, 30) AS REAL) BETWEEN ? AND ?"""
+_WALL = """CAST(substr(body, instr(body, '"wall":') + 7, 30) AS REAL)"""
+_BETWEEN = f"SELECT min(seq), max(seq) FROM records WHERE {_WALL} BETWEEN ? AND ?"
+_EXTENT = f"""SELECT min({_WALL}), max({_WALL}) FROM records
+              WHERE NOT instr(substr(body, 1, 140), '"kind":"checkpoint"')
+              AND NOT instr(substr(body, 1, 140), '"kind":"snapshot"')"""
 _HIDDEN = ("snapshot", "checkpoint")
 _GRAVE = ("trip", "stop", "reset", "gap", "set_aside", "reload", "start", "estop")
 _ROUTINE = ("request", "switch", "count", "routine")
@@ -50,11 +55,13 @@ def between(
     found: tuple[Explanation, ...] = (),
     run: Run | None = None,
 ) -> Stretch:
-    """Cut to the time for which there is a ledger, unless its clock has stepped across that."""
-    first, last = finder.at(finder.first).wall, finder.at(finder.last).wall
-    inside = found[0].record.wall if found else None
-    start = max(start, first if inside is None else min(first, inside))
-    end = min(end, last if inside is None else max(last, inside))
+    """Cut to the time of which anything is recorded. The wall clock may have stepped."""
+    walls: list[float] = []
+    for segment in finder.starts:
+        with suppress(LedgerError):  # `events` names what cannot be read
+            walls += filter(None, finder.ask(segment, _EXTENT)[0])
+    start = max(start, min(walls, default=math.inf))
+    end = min(end, max([last_heard(finder.site), *walls]))
     if end < start:
         raise LedgerError("the ledger has no records from that time")
     return Stretch(name, start - 1, end + 1, found, run)
@@ -68,7 +75,7 @@ def of_run(finder: Finder, name: str) -> Stretch:
     run = fact(record, RunChanged).run
     ends = finder.after(record.seq, like("run", agent=run.agent), until=finder.last)
     last = record if run.state in ("complete", "aborted") else next(ends, None)
-    end = last.wall + 60 if last else float("inf")  # long enough to see its devices made safe
+    end = last.wall + 60 if last else math.inf  # long enough to see its devices made safe
     return between(finder, run.began, end, f"Run {run.id} of {run.agent}", run=run)
 
 
