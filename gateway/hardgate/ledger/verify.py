@@ -1,7 +1,7 @@
 """Checks a ledger or an export of it: chain, signatures, meaning, witnesses and index."""
 
 import codecs
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from hashlib import sha256
@@ -119,7 +119,7 @@ def _check_index(
 ) -> None:
     if max(ends) >= max(found):
         raise BadRecord(last + 1, f"is missing: {INDEX} shows that there was a later segment")
-    totals: Counter[int] = Counter()
+    totals = defaultdict[int, int](int)
     for place in indexed_places(folder):
         totals[place.segment] += hash(place)
     for first, end in ends.items():
