@@ -23,7 +23,7 @@ PLANT = {**rig.OVEN_PLANT, "heater.temperature": 215}
 
 def long_ledger(records):
     """A site with at least so many records, and a last segment that is nearly full."""
-    if not (site := TOOLS / f"ledger-{records}").exists():
+    if not (site := TOOLS / f"ledger-{records}-by-{chain.SEGMENT_RECORDS}").exists():
         shutil.rmtree(draft := site.with_suffix(".new"), ignore_errors=True)
         with wax_bench(draft, start=False):
             pass
@@ -90,9 +90,9 @@ def _write(site, records):
         for turn in range(records):
             scribe.tell([(t + turn * period, _renamed(fact, f"s{turn}-")) for t, fact in spell])
             held = ledger.head.seq - ledger.segment.first
-            if ledger.head.seq >= records and held >= 0.9 * chain.SEGMENT_RECORDS:
-                break
             if held + len(spell) >= chain.SEGMENT_RECORDS:
+                if ledger.head.seq >= records:
+                    break
                 scribe.sign("segment_end")
                 ledger.turn(scribe.now, memory.snapshot(scribe.now.boot))
                 ledger.forget(ledger.index_finished())

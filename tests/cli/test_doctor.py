@@ -1,6 +1,7 @@
 """A person has a deployment checked. Files, modes, certificates, ledger and port are real."""
 
 import json
+import math
 import os
 import select
 import stat
@@ -18,9 +19,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from hardgate.cli.main import main
 from hardgate.doctor import accounts, box, host
+from hardgate.ledger.archiving import archive
 from hardgate.ledger.writer import Ledger
 from hardgate.site.state import lock_site
-from hardgate_envelopes.facts import BoxChanged, Proved
+from hardgate_envelopes.facts import BoxChanged, Proved, Snapshot
 from hardgate_envelopes.memory import Memory
 from hardgate_envelopes.values import Given, Now
 from tests.drivers.test_estop_frames import report
@@ -264,6 +266,14 @@ def test_a_running_sites_box_is_looked_up_in_the_ledger(site, doctor, port):
     record(site, BoxChanged("it has stopped answering"), known)
     with lock_site(site), reporting(port, report()):
         assert "firmware 9.9.9" in doctor("ok")["box"]
+
+
+def test_a_box_whose_last_report_is_archived_is_unchecked_and_not_lost(site, doctor, tmp_path):
+    record(site, BoxChanged("", "9.9.9", "closed", True), Snapshot())
+    record(site)  # a start brings the index up to date
+    assert archive(site, tmp_path / "cold", math.inf).segments == 1
+    with lock_site(site):
+        assert "archived" in doctor("unchecked")["ledger"]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from hardgate.doctor.findings import Finding
 from hardgate.doctor.history import latest
 from hardgate.interlock.clock import boot_time
 from hardgate.interlock.line import BOOT
+from hardgate.ledger.archive import boundary
+from hardgate.ledger.files import ledger_folder
 from hardgate.site.loading import Site
 from hardgate.site.weaknesses import unguarded
 from hardgate_drivers import estop
@@ -32,6 +34,10 @@ def box(site: Site) -> Iterator[Finding]:
             yield Finding("ok", "no_box", "none is configured")
         return
     if is_in_use(site.folder):
+        if boundary(ledger_folder(site.folder)).seq and not latest(site.folder, BoxChanged.kind):
+            message = "the box has reported no change since the ledger was archived"
+            yield Finding("unchecked", "ledger", message, "See `hardgate status`.")
+            return
         source, news = "by the running site's ledger", _recorded(site.folder)
     else:
         source, news = "at its port", _listen(site, config)

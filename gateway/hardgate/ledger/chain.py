@@ -15,7 +15,7 @@ from hardgate_envelopes.facts import Fact, Snapshot
 from hardgate_envelopes.values import Now
 
 #: A start reads one whole segment, so these bound how long it takes.
-SEGMENT_RECORDS = 10_000
+SEGMENT_RECORDS = 4_000
 SEGMENT_BYTES = 8 << 20
 
 Places = dict[str, list[Place]]

@@ -8,7 +8,7 @@ from collections.abc import Container
 from pathlib import Path
 
 from hardgate.ledger.archive import boundary
-from hardgate.ledger.files import segment_paths
+from hardgate.ledger.files import segment_holding
 from hardgate.ledger.reader import some_rows
 from hardgate.ledger.records import BadRecord, LedgerError, Record, parse
 
@@ -58,8 +58,8 @@ class Feed:
     def _read(self, after: int, kinds: Container[str]) -> tuple[list[Record], int]:
         first, most = after + 1, min(BATCH, self.head - after)
         try:
-            paths = [path for path in segment_paths(self._folder) if int(path.stem) <= first]
-            rows = some_rows(paths[-1], first, most, BATCH_BYTES) if paths else []
+            path = segment_holding(self._folder, first)
+            rows = some_rows(path, first, most, BATCH_BYTES) if path else []
         except (sqlite3.Error, OSError) as error:
             raise LedgerError(f"cannot read the ledger: {error}") from error
         if not rows:

@@ -1,7 +1,10 @@
 """Where the ledger's files are, and how one comes into being whole or not at all."""
 
 import os
+import re
 from pathlib import Path
+
+_SEGMENT = re.compile(r"[0-9]{12}\.db")
 
 
 def ledger_folder(site: Path) -> Path:
@@ -15,6 +18,13 @@ def segment_path(folder: Path, first: int) -> Path:
 def segment_paths(folder: Path) -> list[Path]:
     """Oldest first. Each is named by the number of its first record."""
     return sorted(folder.glob("[0-9]" * 12 + ".db"))
+
+
+def segment_holding(folder: Path, seq: int) -> Path | None:
+    """It is asked for each batch of events, so it makes no path that it does not need."""
+    most = segment_path(folder, seq).name
+    names = [name for name in os.listdir(folder) if name <= most and _SEGMENT.fullmatch(name)]  # noqa: PTH208
+    return folder / max(names) if names else None
 
 
 def wal_path(database: Path) -> Path:
