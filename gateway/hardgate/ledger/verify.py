@@ -11,7 +11,7 @@ from pathlib import Path
 from hardgate.ledger.archive import boundary, marker_paths
 from hardgate.ledger.audit import Audit, Progress, Stored, Verdict
 from hardgate.ledger.files import ledger_folder, segment_paths
-from hardgate.ledger.index import INDEX, REBUILD, indexed, indexed_places
+from hardgate.ledger.index import INDEX, REBUILD, indexed
 from hardgate.ledger.reader import query, readable, segments
 from hardgate.ledger.records import GENESIS, BadRecord, Head, LedgerError, decode
 from hardgate.ledger.signing import PUBLIC_KEY, public_key
@@ -22,6 +22,8 @@ __all__ = ["Verdict", "verify", "verify_export"]
 _BATCH = 512
 _STORED = """SELECT CAST(seq AS INTEGER), ifnull(CAST(body AS BLOB), x''), CAST(hash AS BLOB)
              FROM records WHERE seq >= ? ORDER BY seq LIMIT ?"""
+_PLACES = """SELECT id, name, segment, seq FROM commands
+             WHERE (id, seq) > (?, ?) ORDER BY id, seq LIMIT ?"""
 _LONGEST_LINE = 64 << 20
 
 
@@ -120,8 +122,12 @@ def _check_index(
     if max(ends) >= max(found):
         raise BadRecord(last + 1, f"is missing: {INDEX} shows that there was a later segment")
     totals = defaultdict[int, int](int)
-    for place in indexed_places(folder):
-        totals[place.segment] += hash(place)
+    with readable(folder / INDEX) as path:
+        after = "", 0
+        while places := query(path, _PLACES, (*after, 8 * _BATCH)):
+            for place in places:
+                totals[place[2]] += hash(place)
+            after = places[-1][0], places[-1][3]
     for first, end in ends.items():
         if found.get(first) != (end, totals[first]):
             raise LedgerError(f"{INDEX} disagrees with the records of segment {first}; {REBUILD}")
