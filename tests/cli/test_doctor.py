@@ -268,10 +268,10 @@ def test_a_running_sites_box_is_looked_up_in_the_ledger(site, doctor, port):
         assert "firmware 9.9.9" in doctor("ok")["box"]
 
 
-def test_a_box_whose_last_report_is_archived_is_unchecked_and_not_lost(site, doctor, tmp_path):
+def test_a_box_whose_last_report_is_archived_is_unchecked(site, doctor, port, tmp_path):
     record(site, BoxChanged("", "9.9.9", "closed", True), Snapshot())
-    record(site)  # a start brings the index up to date
-    assert archive(site, tmp_path / "cold", math.inf).segments == 1
+    Ledger(site).close()  # a start brings the index up to date
+    assert archive(site, tmp_path / "cold", math.inf).kept == "it is the newest"
     with lock_site(site):
         assert "archived" in doctor("unchecked")["ledger"]
 
