@@ -2,12 +2,12 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from hardgate.ledger.reader import APPLICATION_ID, BATCH, query, readable
+from hardgate.ledger.reader import APPLICATION_ID, query, readable
 from hardgate.ledger.records import VERSION, BadRecord, Entry, Head, LedgerError, Record
 from hardgate_envelopes.facts import Decided, Observed, Requested
 
@@ -68,15 +68,6 @@ def indexed(folder: Path) -> dict[int, Head]:
     except LedgerError as error:
         raise LedgerError(f"{error}; {REBUILD}") from error
     return {first: Head(last, digest) for first, last, digest in found}
-
-
-def indexed_places(folder: Path) -> Iterator[Place]:
-    page = "SELECT * FROM commands WHERE (id, seq) > (?, ?) ORDER BY id, seq LIMIT ?"
-    place = Place("", "", 0, 0)
-    with readable(folder / INDEX) as path:
-        while found := query(path, page, (place.id, place.seq, 16 * BATCH)):
-            for row in found:
-                yield (place := Place(*row))
 
 
 class Index:

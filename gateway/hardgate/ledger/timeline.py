@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import assert_never
 
 from hardgate.ledger.reader import read
-from hardgate.ledger.records import KINDS, Checkpoint, Entry, Gap
+from hardgate.ledger.records import KINDS, Checkpoint, Entry, Gap, Record
 from hardgate_envelopes import facts
 from hardgate_envelopes.estop.box import CAUSES
 from hardgate_envelopes.units import show_duration
@@ -14,9 +14,13 @@ from hardgate_envelopes.values import Command, Given, Reading, Refusal
 
 
 def timeline(site: Path, last: int | None = None) -> Iterator[str]:
-    """Lines in local time. They hold what agents wrote, so print them with `cli.output.say`."""
+    return lines(record for _, record in read(site, last))
+
+
+def lines(records: Iterable[Record]) -> Iterator[str]:
+    """In local time. They hold what agents wrote, so print them with `cli.output.say`."""
     today = ""
-    for _, record in read(site, last):
+    for record in records:
         if record.kind in KINDS:
             label, text, *details = tell(record.entry())
         else:

@@ -1,16 +1,13 @@
 """`hardgate log show`."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable, Iterator
-from datetime import datetime
 
 from hardgate.cli.log.export import write_records
 from hardgate.cli.log.filters import add_filters, filter_from, say_what_is_missing
 from hardgate.cli.log.progress import Progress
 from hardgate.cli.output import Exit, say
-from hardgate.ledger.records import KINDS, Record
 from hardgate.ledger.selection import Filter, Selection
-from hardgate.ledger.timeline import tell
+from hardgate.ledger.timeline import lines
 
 
 def define_show(parser: ArgumentParser) -> None:
@@ -35,32 +32,10 @@ def _show(args: Namespace) -> Exit:
         if args.json:
             found = write_records(records, progress) > 0
         else:
-            for line in _lines(record for _, record in records):
+            for line in lines(record for _, record in records):
                 progress.make_way()
                 say(line)
                 found = True
     if wanted != Filter():
         say_what_is_missing(selection, found)
     return Exit.DONE
-
-
-def _lines(records: Iterable[Record]) -> Iterator[str]:
-    today = ""
-    for record in records:
-        if record.kind in KINDS:
-            label, text, *details = tell(record.entry())
-        else:
-            label, text, details = record.kind, "(of a kind that this hardgate does not know)", []
-        day, time = _when(record.wall)
-        if day != today:
-            yield (today := day)
-        yield f"{time}  {f'#{record.seq}':>6}  {label:<10} {text}"
-        yield from (f"{'':33}{detail}" for detail in details if detail)
-
-
-def _when(wall: float) -> tuple[str, str]:
-    try:
-        moment = datetime.fromtimestamp(wall).astimezone()
-    except (ValueError, OverflowError, OSError):
-        return "On an impossible date", "??:??:??.???"
-    return f"{moment:%A %Y-%m-%d (UTC%z)}", moment.time().isoformat("milliseconds")

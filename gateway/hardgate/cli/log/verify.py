@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hardgate.cli.log.progress import Progress
-from hardgate.cli.output import CommandError, Exit, say, say_json
+from hardgate.cli.output import CommandError, Exit, complain, say, say_json
 from hardgate.ledger.records import LedgerError
 from hardgate.ledger.signing import given_key
 from hardgate.ledger.verify import Verdict, verify, verify_export
@@ -47,6 +47,8 @@ def _verify(args: argparse.Namespace) -> Exit:
     else:
         for line in [f"bad: {verdict.problem}"] if verdict.problem else _sound(verdict):
             say(line)
+        if verdict.problem and check is verify:
+            complain("Nothing was changed. `hardgate log set-aside` lets a site carry on.")
     return Exit.FAILED if verdict.problem else Exit.DONE
 
 
