@@ -129,6 +129,22 @@ def test_a_trip_is_traced_from_the_commands_before_it_to_its_reset_segments_late
     assert (one["notified"], one["reset_by"], one["latched"]) == (["pager"], ["olga"], [])
 
 
+def test_an_old_stop_is_found_by_where_the_counter_stood_among_many_segments(night):
+    rig, stops = night.rig, []
+    rig.boots = 1_000_000  # so that a start's word has eight digits, as the interlock's has
+    rig.restart()
+    for _ in range(12):
+        assert not rig.reset()
+        rig.write("heater.setpoint", 40, "degC")
+        stops.append(rig.stop("heater", by="olga"))
+        night.turn_segment()
+    rig.restart()
+    rig.write("heater.setpoint", 40, "degC", id=stops[4].id)  # so only likely segments are searched
+    night.keep()
+    assert f"2 things have this id: Stop {stops[4].id};" in night.log("explain", stops[4].id)[1]
+    assert night.explain(stops[0].id)["held_by"] == {"heater": "ada"}
+
+
 def test_a_stop_says_that_it_is_still_latched_and_that_the_device_is_not_safe(night):
     night.rig.write("heater.enabled", True)
     night.rig.dead.add("heater")
@@ -203,8 +219,8 @@ def test_a_command_is_found_without_the_index(night):
 def test_a_record_that_was_edited_is_not_quoted(night, rehashed):
     night.rig.write("heater.setpoint", 40, "degC", id="melt")
     night.keep()
-    row = [row for row, record in read(night.site) if record.kind == "lease"][-1]
-    body = row.body.replace(b'"ada"', b'"bob"')
+    row = [row for row, record in read(night.site) if record.kind == "observation"][-1]
+    body = row.body.replace(b'"detail":"', b'"detail":"bob')
     digest = sha256(body).hexdigest() if rehashed else row.hash
     sql = "UPDATE records SET body = ?, hash = ? WHERE seq = ?"
     tamper(segments(night.site)[0], sql, body.decode(), digest, row.seq)

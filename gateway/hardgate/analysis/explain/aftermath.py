@@ -9,7 +9,7 @@ from hardgate.analysis.explain.finder import Like, fact, like
 from hardgate.analysis.explain.locating import family, of_family
 from hardgate.ledger.records import Record
 from hardgate.ledger.timeline import stamp
-from hardgate_envelopes.facts import Cleared, MadeSafe, Notified, Snapshot, Stopped
+from hardgate_envelopes.facts import Cleared, MadeSafe, Notified, Stopped
 from hardgate_envelopes.values import Stop
 
 #: The most records that are looked at, and that are told of one device or channel.
@@ -78,13 +78,14 @@ def notified(account: Account, seq: int) -> None:
 def reset(account: Account, record: Record, stop: Stop) -> str:
     finder, root = account.finder, family(stop.id)
 
-    def is_free(start: int) -> bool:
-        return all(family(one.id) != root for one in fact(finder.at(start), Snapshot).stops)
+    def latched(start: int) -> set[str]:
+        stops = finder.at(start).data.get("stops", ())
+        return {name for one in stops if family(one["id"]) == root for name in one["devices"]}
 
     # Each snapshot lists what is latched, so the last that has this stop opens its last segment.
     own = finder.segment(record.seq)
     later = [start for start in finder.starts if start > own]
-    last = [own, *later][bisect_left(later, True, key=is_free)]
+    last = [own, *later][bisect_left(later, True, key=lambda start: not latched(start))]
     likes = [*of_family("reset", "stop", root), *of_family("stop", "id", root)]
     if stop.cause in ("startup", "shutdown"):
         likes.append(like("stop", cause="startup"))
@@ -92,8 +93,7 @@ def reset(account: Account, record: Record, stop: Stop) -> str:
     repeated: Record | None = None
     for start in dict.fromkeys((own, last)):
         if start != own:
-            latched = fact(finder.at(start), Snapshot).stops
-            held = {name for one in latched if family(one.id) == root for name in one.devices}
+            held = latched(start)
         for one in finder.after(max(start, record.seq), *likes, until=finder.end_of(start)):
             if one.kind == "stop" and family((again := fact(one, Stopped).stop).id) == root:
                 repeated, held = one, set(again.devices)

@@ -1,11 +1,14 @@
-"""By what right a command was made: its credential, its lease and its run."""
+"""By what right a command was made: its credential, its lease and its run.
+
+Of a snapshot only the part that is needed is made a fact: the whole takes a tenth of a second.
+"""
 
 from hardgate.analysis.explain.account import Account
 from hardgate.analysis.explain.finder import Finder, fact, like
 from hardgate.ledger.records import Record
 from hardgate.ledger.timeline import stamp, tell
 from hardgate_envelopes.authority.credentials import root_of
-from hardgate_envelopes.facts import CredentialChanged, Requested, RunChanged, Snapshot
+from hardgate_envelopes.facts import CredentialChanged, Requested, RunChanged
 
 
 def authority(account: Account, request: Record, decided: int) -> None:
@@ -38,7 +41,11 @@ def _latest(
     for record in finder.before(seq, issued, until=start):
         return record, fact(record, CredentialChanged)
     record = finder.at(start)
-    known = [one for one in fact(record, Snapshot).credentials if getattr(one, key) == value]
+    known = [
+        fact(record._replace(kind="credential", data=one), CredentialChanged)
+        for one in record.data.get("credentials", ())
+        if one.get(key) == value
+    ]
     known.sort(key=lambda one: one.change == "issued")
     return (record, known[-1]) if known else None
 
@@ -60,7 +67,13 @@ def _run(account: Account, seq: int, agent: str) -> None:
         runs = [fact(record, RunChanged).run]
     else:
         record = finder.at(start)
-        runs = [run for run in fact(record, Snapshot).runs if run.agent == agent]
+        runs = [
+            fact(
+                record._replace(kind="run", data={"by": "", "change": "", "run": one}), RunChanged
+            ).run
+            for one in record.data.get("runs", ())
+            if one.get("agent") == agent
+        ]
     if not runs:
         account.say("run", f"{agent} had no run")
     for run in runs:

@@ -1,15 +1,18 @@
 """Short looks into a long ledger. SQLite does the searching, and only what it finds is parsed."""
 
+import sqlite3
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hardgate.ledger.files import wal_path
 from hardgate.ledger.reader import query, readable, segments
-from hardgate.ledger.records import BadRecord, Head, Record, Row, encode, follow, parse
+from hardgate.ledger.records import BadRecord, Head, LedgerError, Record, Row, encode, follow, parse
 
 #: The most records that one look goes back or forward.
 REACH = 30_000
@@ -69,9 +72,25 @@ class Finder(ExitStack):
     def ask(self, segment: int, sql: str, values: Sequence[object] = ()) -> list[Any]:
         if segment not in self._readable:
             self._readable[segment] = self.enter_context(readable(self._paths[segment]))
-        # So that an error names this file, and not the last that was opened.
-        with readable(self._readable[segment]) as path:
-            return query(path, sql, values)
+        try:
+            return query(self._readable[segment], sql, values)
+        except (sqlite3.Error, OSError, UnicodeError) as error:
+            problem = f"{self._paths[segment]} is damaged or unreadable: {error}"
+            raise LedgerError(problem) from error
+
+    def may_hold(self, segment: int, *openings: bytes) -> bool:
+        """Rules a segment out by its file's bytes, many times faster than SQLite can.
+
+        Only for what comes early in a record: SQLite may split the rest across pages.
+        """
+        path = self._paths[segment]
+        if segment == self.starts[-1] or wal_path(path).exists():
+            return True
+        try:
+            with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as stored:
+                return any(stored.find(opening) >= 0 for opening in openings)
+        except (OSError, ValueError):
+            return True  # and the search says what is wrong with it
 
     def segment(self, seq: int) -> int:
         return self.starts[max(0, bisect_right(self.starts, seq) - 1)]

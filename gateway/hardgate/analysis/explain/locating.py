@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from itertools import product
 
-from hardgate.analysis.explain.finder import Finder, Like, like, prefix
+from hardgate.analysis.explain.finder import Finder, Like, like, member, prefix
 from hardgate.ledger.files import ledger_folder
 from hardgate.ledger.index import INDEX, indexed
 from hardgate.ledger.reader import query, readable
@@ -55,13 +56,14 @@ def stop_or_approval(finder: Finder, id: str, *, everywhere: bool) -> Record | N
     own, everywhere = _OWN.fullmatch(id), everywhere or len(finder.starts) <= _FEW
     if not own or not (everywhere or _WORD.match(f'"{id}"'.encode())):
         return None
-    likes = like("stop", id=id), like("approval", request=id)
+    stop = Like("stop", (b'"stop":{' + member("id", id),))
+    approval = Like("approval", (b'"data":{' + member("request", id),))
     order = _likeliest(finder, own[1].encode(), int(own[2]))
-    for segment in order if everywhere else order[:_LIKELY]:
-        # One plain pass rules a segment out in less time than the exact search would take.
-        if finder.ask(segment, "SELECT 1 FROM records WHERE body GLOB ? LIMIT 1", (f'*"{id}"*',)):
-            for record in finder.after(segment, *likes, until=finder.end_of(segment)):
-                return record
+    for segments in (order[:_LIKELY], order[_LIKELY:] if everywhere else []):
+        for wanted, segment in product((stop, approval), segments):
+            if finder.may_hold(segment, *wanted.has):
+                for record in finder.after(segment, wanted, until=finder.end_of(segment)):
+                    return record
     return None
 
 

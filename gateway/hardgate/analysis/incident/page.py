@@ -20,7 +20,7 @@ from hardgate.ledger.timeline import stamp
 from hardgate.ledger.verify import Verdict
 from hardgate_envelopes.catalog import device_of
 
-MAX_PLOTS, MAX_EXPLAINED, MAX_TEXT = 16, 3, 600
+MAX_PLOTS, MAX_TEXT = 16, 600
 _STYLE = """<style>
 td { overflow-wrap: anywhere } tr { break-inside: avoid } h2, h3 { break-after: avoid }
 .at, .what { white-space: nowrap; width: 1% } .at, small { color: #555 } small { display: block }
@@ -85,14 +85,13 @@ def _place(finder: Finder, seq: int) -> str:
 
 
 def _explained(finder: Finder, seen: Events) -> list[Explanation]:
-    found: dict[int, Explanation] = {}
-    for record in seen.incidents:
+    found = []
+    for record in seen.incidents.values():
         try:
-            one = explain_record(finder, record)
-            found[one.record.seq] = one
+            found.append(explain_record(finder, record))
         except LedgerError as error:
             seen.problems.append(f"#{record.seq} cannot be explained: {error}")
-    return list(found.values())[:MAX_EXPLAINED]
+    return found
 
 
 def _overview(finder: Finder, stretch: Stretch, seen: Events) -> Iterator[tuple[str, str]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from hardgate.analysis.explain.account import Explanation
 from hardgate.analysis.explain.finder import Finder, fact, like
+from hardgate.analysis.explain.locating import family
 from hardgate.analysis.explain.text import title
 from hardgate.ledger.files import ledger_folder, segment_path
 from hardgate.ledger.reader import read_segment
@@ -17,7 +18,7 @@ from hardgate.ledger.records import LedgerError, Record
 from hardgate_envelopes.catalog import device_of
 from hardgate_envelopes.facts import Run, RunChanged
 
-MAX_ROWS, MAX_POINTS = 400, 200
+MAX_ROWS, MAX_POINTS, MAX_INCIDENTS = 400, 200, 3
 #: Into how many columns a plot's time is divided.
 COLUMNS = 400
 _WALL = """CAST(substr(body, instr(body, '"wall":') + 7, 30) AS REAL)"""
@@ -86,8 +87,8 @@ class Events:
     rows: list[Record] = field(default_factory=list)
     total: int = 0
     counts: Counter[str] = field(default_factory=Counter)
-    #: The first trips and stops, other than those of starting and ending.
-    incidents: list[Record] = field(default_factory=list)
+    #: The first trips and stops, other than repeats and those of starting and ending.
+    incidents: dict[str, Record] = field(default_factory=dict)
     #: By column: when there was one of those, and by device when there was a command.
     failures: dict[int, float] = field(default_factory=dict)
     commands: dict[str, dict[int, float]] = field(default_factory=dict)
@@ -150,8 +151,9 @@ def _note(seen: Events, stretch: Stretch, record: Record) -> Record:
     tripped = kind == "trip" and data["action"] != "alarm"
     if tripped or cause not in ("", "startup", "shutdown"):
         seen.failures.setdefault(column, time)
-        if len(seen.incidents) < 6:
-            seen.incidents.append(record)
+        if len(seen.incidents) < MAX_INCIDENTS and data.get("action") != "latch":  # a stop follows
+            key = data["rule"] if tripped else family(data["stop"]["id"])
+            seen.incidents.setdefault(key, record)
     if len(seen.points) < MAX_POINTS:
         readings = data.get("saw") or data.get("before") if kind != "change" else ()
         seen.points |= dict.fromkeys(one["point"] for one in readings or ())
