@@ -22,6 +22,11 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "chemistry-lab"
 SEED = 1
 #: Slips go into at most this many commands of one target, or one arm's moves would be all of them.
 SAMPLE = 500
+#: These say that the site has no words for a call, and not that the envelope is against it.
+_UNSPEAKABLE = (
+    *("unknown_target", "unknown_point", "unknown_argument", "unknown_choice"),
+    *("missing_value", "wrong_type", "below_resolution"),
+)
 
 
 @dataclass
@@ -104,6 +109,9 @@ def play(lab, operator, some_runs, *, slips=False):
                 continue
             planted = list(plant(lab, call, random)) if id(call) in chosen else []
             against = refusals(lab, call)
+            if any(refusal.code in _UNSPEAKABLE for refusal in against):
+                tally.inexpressible.append(against[0].message)
+                continue
             tally.reads += isinstance(call, Read)
             tally.commands += isinstance(call, Command)
             tally.refused += bool(against)

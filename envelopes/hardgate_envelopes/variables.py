@@ -62,12 +62,14 @@ class Variable(Model):
     offset: float = 0.0
     #: For devices that take numbers as text: the digits after the point.
     decimals: Annotated[int, Field(ge=0, le=15)] | None = None
+    #: A number too small for the device is sent as 0. For a computed angle, never for a dose.
+    rounds_to_zero: bool = False
     choices: Annotated[dict[str, int | str], BeforeValidator(_named)] = Field(default_factory=dict)
     notes: Notes = ""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        numeric = {"unit", "scale", "offset", "decimals"} & self.model_fields_set
+        numeric = {"unit", "scale", "offset", "decimals", "rounds_to_zero"} & self.model_fields_set
         if numeric and self.kind != "number":
             raise ValueError(f"a {self.kind} has no {' or '.join(sorted(numeric))}")
         if self.scale == 0:
@@ -182,7 +184,7 @@ class Variable(Model):
             raise BadValueError(
                 "does_not_fit", f"{shown} does not fit {self.type}{holds}"
             ) from None
-        if value != 0 and rounded == 0:
+        if value != 0 and rounded == 0 and not self.rounds_to_zero:
             shown = show(value, self.unit.symbol)
             raise BadValueError("below_resolution", f"{shown} would reach the device as 0")
         return raw

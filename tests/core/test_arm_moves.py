@@ -18,6 +18,7 @@ turn = { args.joints = { unit = "deg", items = [2, 3] }, affects = ["elbow"] }
 [arm.actions.go]
 args.x = { unit = "cm", optional = true }
 args.z = { unit = "mm", optional = true }
+args.tilt = { unit = "deg", decimals = 3, optional = true, rounds_to_zero = true }
 args.grip = { type = "boolean", optional = true }
 args.via = { unit = "mm", items = 2, optional = true }
 args.speed = { unit = "mm/s", optional = true, nullable = true }
@@ -130,3 +131,11 @@ def test_none_leaves_out_only_an_argument_that_says_so():
     assert passes(rig, rig.call, "arm.go", nothing) == {"force": 5}
     with pytest.raises(ValueError, match="nullable goes with optional or default"):
         Argument(nullable=True)
+
+
+def test_the_noise_in_a_computed_angle_is_sent_as_zero_if_zero_is_allowed():
+    noisy = "arm.go", {"tilt": (3e-13, "deg")}
+    rig = arm(GO)
+    assert passes(rig, rig.call, *noisy)["tilt"] == 0
+    rig = arm(GO + 'args.tilt.min = "1e-13 deg"')
+    refused(rig, "below_min", rig.call, *noisy)
