@@ -20,7 +20,7 @@ from hardgate_envelopes.procedures.course import Course
 from hardgate_envelopes.procedures.procedure import Step
 from hardgate_envelopes.readings import Sight
 from hardgate_envelopes.state import State
-from hardgate_envelopes.targets import each
+from hardgate_envelopes.targets import each, pick
 from hardgate_envelopes.units import show
 from hardgate_envelopes.variables import BadValueError
 
@@ -119,7 +119,7 @@ class Margins:
 
         match limit:
             case Span():
-                self._span(limit, target.label(limit.argument), each(values.get(limit.argument)))
+                self._span(limit, target.label(limit.argument), each(pick(values, limit.argument)))
             case Distance() if (distance := limit.gauge.distance(case)) is not None:
                 text = f"distance of {target.label(limit.gauge.argument)} from {limit.gauge.point}"
                 self._note(limit.rule, text, float(distance), limit.most, limit.gauge.unit.symbol)
