@@ -1,0 +1,1 @@
+"""Evidence that the promises hold when things go wrong. See docs/campaign.md."""
