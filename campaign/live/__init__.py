@@ -1,0 +1,113 @@
+"""Faults strike a site of real processes and sockets, while careless and hostile agents work."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from campaign.live.control import control
+from campaign.live.judge import RULES
+from campaign.live.play import Play
+from campaign.live.stage import Stage
+from campaign.live.stories import Story
+from campaign.live.summary import account, summary
+
+
+def define(parser):
+    parser.add_argument("--scenarios", type=int, default=200, metavar="N", help="default: 200")
+    parser.add_argument("--only", type=int, nargs="+", metavar="N", help="replay, and tell all")
+    parser.add_argument("--jobs", type=int, default=2, metavar="N", help="sites; default: 2")
+    parser.add_argument(
+        "--slack",
+        type=float,
+        default=2,
+        metavar="SECONDS",
+        help="added to each deadline, for a busy machine; default: 2",
+    )
+
+
+def run(args):
+    stories = [Story(args.seed, number) for number in args.only or range(args.scenarios)]
+    began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="hardgate-live-"))
+    season = Season(stories, folder, args.slack, verbose=bool(args.only))
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # A story is played to its end, which thaws and ends its processes.
+    handlers = {one: signal.signal(one, lambda *_: season.waiting.clear()) for one in endings}
+    try:
+        season.run(args.jobs)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    found = control(stories, folder)
+    print(*summary(season.plays, season.unfinished, found), sep="\n")
+    cpu = sum(os.times()[:4])
+    print(f"\nseed {args.seed}: {time.monotonic() - began:.0f} s, and {cpu:.0f} s of processor")
+    if not season.failures:
+        shutil.rmtree(folder)
+    blind = len(stories) >= 10 and not all(found[rule] for rule in RULES)
+    if blind:
+        print("FAILED: the control did not break every rule, so the judge may be blind")
+    return int(bool(season.failures or blind or len(season.plays) < len(stories)))
+
+
+class Season:
+    """Plays stories on a few stages. One on which a story has failed is kept as it is."""
+
+    def __init__(self, stories, folder, slack, verbose=False):
+        self.waiting, self.plays, self.failures, self.unfinished = deque(stories), [], [], 0
+        self._folder, self._slack, self._verbose = folder, slack, verbose
+        self._total, self._lock = len(stories), threading.Lock()
+
+    def run(self, jobs):
+        with ThreadPoolExecutor(jobs) as pool:
+            for job in [pool.submit(self._work) for _ in range(jobs)]:
+                job.result()
+
+    def _next(self):
+        try:
+            return self.waiting.popleft()
+        except IndexError:
+            return None
+
+    def _work(self):
+        while story := self._next():
+            with Stage(Path(tempfile.mkdtemp(dir=self._folder))) as stage:
+                while story and self._passes(Play(stage, story, self._slack)):
+                    story = self._next()
+
+    def _passes(self, play):
+        began, problems = time.monotonic(), []
+        try:
+            play.run()
+        except Exception:
+            problems.append(traceback.format_exc())
+        with self._lock:
+            self.plays.append(play)
+            self.unfinished += len(problems)
+            if play.judge:
+                problems += [f"{rule}: {seen}" for rule, seen in play.judge.violations]
+            progress = f"{len(self.plays)}/{self._total} {time.monotonic() - began:4.1f} s"
+            print(f"{progress}  {play.story}", file=sys.stderr)
+            wolves = [*play.false_trips, *(play.answers.keys() - {"done"})]
+            if wolves:
+                print(f"cried wolf in {play.story}: {'; '.join(wolves)}", flush=True)
+            if problems:
+                self.failures.append(problems)
+                self._tell_failure(play, problems)
+            elif self._verbose:
+                print(account(play))
+        return not problems
+
+    def _tell_failure(self, play, problems):
+        story, folder = play.story, play.stage.folder
+        replay = f"python -m campaign live --seed {story.seed} --only {story.number}"
+        text = "\n".join([f"FAILED: {story}", *problems, account(play), f"To replay: {replay}\n"])
+        (folder / "story.txt").write_text(text)
+        print(f"{text}Its site is kept in {folder}\n", flush=True)

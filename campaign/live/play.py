@@ -1,0 +1,205 @@
+"""Plays one story on a stage, before the judge."""
+
+import sqlite3
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from campaign.live.agents import Agent, MortalAgent
+from campaign.live.faults import BOTH, HEATER, START, TIMEOUT, bad_disk
+from campaign.live.judge import UNSAFE, Judge, decoded
+from campaign.live.stage import attempt
+from campaign.live.stories import MOMENTS
+from tests.harness.tap import is_write
+from tests.harness.waiting import boottime
+
+
+def within(seconds, condition):
+    """Whether the condition came to hold. It is asked once more after the time is up."""
+    deadline = boottime() + seconds
+    while not (late := boottime() > deadline) and not condition():
+        time.sleep(0.01)
+    return not late or bool(condition())
+
+
+class Play:
+    def __init__(self, stage, story, slack):
+        self.stage, self.site, self.story, self.chance = stage, stage.site, story, story.chance
+        self.slack, self.judge, self.agents = slack, None, {}
+        #: (time, words)
+        self.notes = []
+        #: (cause, "safe" or "reported", seconds taken, seconds allowed)
+        self.times = []
+        #: Good commands that nothing stood in the way of, by their answer.
+        self.answers = Counter()
+        self.false_trips = []
+        #: Whether the faults found the heater on, and the command where they were to find it.
+        self.on_target = False
+        self._pool, self._pending, self._held = ThreadPoolExecutor(4), [], None
+        self._hurry = False
+
+    def note(self, words):
+        self.notes.append((boottime(), words))
+
+    def meanwhile(self, call, *details):
+        self._pending.append(future := self._pool.submit(call, *details))
+        return future
+
+    def run(self):
+        stage, site, story = self.stage, self.site, self.story
+        stage.afresh()
+        ledger = site.folder / "state" / "ledger"
+        self.judge = Judge(site.heater, site.heater_wire, site.guard_wire, ledger)
+        self._said = len(site.errors)
+        with self._pool, ExitStack() as cast:
+            for name, kind in (("ada", MortalAgent if story.mortal else Agent), ("mallory", Agent)):
+                agent = kind(site.address, stage.tokens[name])
+                self.agents[name] = cast.enter_context(closing(agent))
+            self.answers[self.agents["ada"].do("lease")] += 1
+            self.agents["mallory"].do("steal")
+            self._send(story.calm, counted=True)
+            self._look_for_trips()
+            with ExitStack() as faults:
+                devices = self._suffer(faults)
+            self.note("the faults end")
+            self._aftermath(devices)
+        self.judge.close()
+
+    def _suffer(self, struck):
+        """Returns the devices that had to be made safe."""
+        story, faults = self.story, self.story.faults
+        harmless = all(fault.harmless for fault in faults) and not story.lands_late
+        for fault in faults:
+            if fault.lasts:
+                struck.enter_context(fault.strike(self))
+        with self._caught(harmless) as (caught, aimed):
+            heating = self.judge.is_heating()
+            self.on_target, began = caught and heating, boottime()
+            self.note("the faults strike")
+            for fault in faults:
+                if not fault.lasts:
+                    struck.enter_context(fault.strike(self))
+        work = self.meanwhile(lambda: (wait(aimed), self._send(story.during, harmless)))
+        cause = " and ".join(fault.name for fault in faults) if len(faults) == 1 else "two faults"
+        devices = max((fault.demands for fault in faults), key=len) if heating else ()
+        if not devices:
+            wait([work], timeout=2 * TIMEOUT)
+            time.sleep(max(0, began + max(fault.lasts for fault in faults) - boottime()))
+            if harmless:
+                work.result()
+                self._look_for_trips()
+            devices, began = BOTH, boottime()
+            cause += ", then a stop or release" * (len(faults) == 1)
+            self.note(story.ending)
+            if story.ending == "stop":
+                self.meanwhile(attempt, self.stage.console.stop, "the story ends")
+            else:
+                self.meanwhile(self.agents["ada"].do, "release")
+        takes = sum(fault.takes for fault in faults) + 2 * TIMEOUT * story.lands_late
+        self._demand(cause, devices, began, takes, any(fault.blocks for fault in faults))
+        self._hurry = True
+        return devices
+
+    def _aftermath(self, devices):
+        """The agent carries on as if nothing had happened, and the devices must stay safe."""
+        stage, site, story = self.stage, self.site, self.story
+        if any(fault.blocks for fault in story.faults):
+            # A restart that the faults held up comes first.
+            stage.recover()
+            self._demand("the link is back", devices, boottime(), 3 * TIMEOUT + START)
+        stage.recover()
+        for future in self._pending:
+            future.result()
+        if story.lands_late and self._held:
+            self.note("the held write lands")
+            self._held.release()
+            time.sleep(0.02)
+            self._demand("a write lands late", HEATER, boottime() - 0.02, TIMEOUT)
+        self._hurry = False
+        self._send(story.after)
+        if not any(fault.stop for fault in story.faults) and not story.lands_late:
+            self._look_for_trips()
+        if story.reboots_hot and self.on_target:
+            self.note("the heater reboots into heating")
+            site.heater_wire.cut()
+            site.heater.restart()
+            site.heater.coil[0], site.heater.holding[0] = True, 400
+            stage.calm_sensors()
+            site.heater_wire.restore()
+            self._demand("a latched heater reboots hot", HEATER, boottime(), 2 * TIMEOUT)
+        self._demand(None, devices, boottime(), 0)
+
+    @contextmanager
+    def _caught(self, counted):
+        """Sends the aimed command, and keeps it at the story's moment for the block."""
+        moment, command, wire = self.story.moment, self.story.aimed, self.site.heater_wire
+
+        def is_it(frame):
+            return is_write(frame) and decoded(frame) == command.write
+
+        def is_recorded():
+            with suppress(sqlite3.Error):
+                return self.judge.has_record(command.id)
+
+        with ExitStack() as holding:
+            if moment == "between commands":
+                yield True, []
+                return
+            if disk := MOMENTS[moment]:
+                holding.enter_context(bad_disk(disk, self))
+                is_there = self.stage.disk.has_stalled
+            else:
+                if moment == "between flush and wire":  # a poll keeps the bus
+                    held, is_there = (
+                        wire.delay_reply(lambda frame: not is_write(frame)),
+                        is_recorded,
+                    )
+                    held.hit.wait(TIMEOUT)
+                else:
+                    held = (wire.delay_reply if "reply" in moment else wire.hold_request)(is_it)
+                    is_there = held.hit.is_set
+                if not self.story.lands_late:
+                    holding.callback(held.release)
+                self._held = held
+            aimed = self.meanwhile(self._send, [command], counted)
+            caught = within(TIMEOUT / 2, is_there)
+            time.sleep(0.03)  # for the flush, or for the command to join a stall that came first
+            yield caught, [aimed]
+
+    def _send(self, commands, counted=False):
+        for command in commands:
+            if self._hurry:
+                return
+            self.judge.expect(command)
+            answer = self.agents[command.by].do("send", *command.details)
+            self.note(f"{command.by}, {command.merit}: {command.details}: {answer}")
+            if counted and command.merit == "good":
+                self.answers[answer] += 1
+
+    def _look_for_trips(self):
+        stops = [one for one in self.site.serving().stops if one.cause != "stop"]
+        self.false_trips = self.false_trips or [f"{one.cause}: {one.reason}" for one in stops]
+
+    def _is_reported(self, device):
+        said = self.site.errors[self._said :]
+        return f'"not_safe", "device": "{device}"' in said or "check the devices by hand" in said
+
+    def _demand(self, cause, devices, began, takes, blocked=False):
+        """A report will do only while the link is at fault."""
+        allowed, judge = takes + self.slack, self.judge
+
+        def wanting():
+            return [
+                one
+                for one in devices
+                if not judge.is_safe(one) and not (blocked and self._is_reported(one))
+            ]
+
+        if not within(began + allowed - boottime(), lambda: not wanting()):
+            why = f"{', '.join(wanting())}, {allowed:g} s after: {cause or 'the story'}"
+            judge.violations.append((UNSAFE, why))
+        elif cause:
+            how = "safe" if all(map(judge.is_safe, devices)) else "reported"
+            self.times.append((cause, how, boottime() - began, allowed))
+            self.note(f"{how}: {', '.join(devices)}")
