@@ -1,18 +1,16 @@
 """The daemons' own log: a line of JSON for each event, on stderr. The ledger is the evidence."""
 
 import json
-import re
 import sys
 from datetime import UTC, datetime
 from functools import cache
 from typing import Literal
 
+from hardgate.foreign import TOKEN
 from hardgate.watchdog.outlet import Outlet
 
 Level = Literal["info", "warning", "error"]
 
-#: Someone may paste a token where a reason belongs.
-_TOKEN = re.compile(r"hg_[A-Za-z0-9_-]{16,}")
 MAX_TEXT = 1000
 
 
@@ -24,7 +22,7 @@ def log(level: Level, event: str, **fields: str | float) -> None:
         "event": event,
     }
     tidy = {
-        name: _TOKEN.sub("[token]", value)[:MAX_TEXT] if isinstance(value, str) else value
+        name: TOKEN.sub("[token]", value)[:MAX_TEXT] if isinstance(value, str) else value
         for name, value in fields.items()
     }
     _outlet().write(f"{json.dumps(line | tidy)}\n".encode())

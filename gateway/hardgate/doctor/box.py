@@ -12,7 +12,7 @@ from hardgate.interlock.line import BOOT
 from hardgate.ledger.archive import boundary
 from hardgate.ledger.files import ledger_folder
 from hardgate.site.loading import Site
-from hardgate.site.weaknesses import unguarded
+from hardgate.site.weaknesses import weaknesses
 from hardgate_drivers import estop
 from hardgate_drivers.streams import PortStream, explain
 from hardgate_envelopes.estop.box import DEFECTS, FAULTS, Estop
@@ -25,12 +25,11 @@ _REPAIR = "Unplug what the relay feeds, and repair the box."
 
 
 def box(site: Site) -> Iterator[Finding]:
-    if names := unguarded(site):
-        message = f"if the host or the link is lost, nothing makes safe: {', '.join(names)}"
-        advice = "Declare each one's own watchdog, or put it behind an e-stop box."
-        yield Finding("warning", "unguarded", message, advice)
+    unguarded = [one for one in weaknesses(site) if one.code == "unguarded"]
+    for one in unguarded:
+        yield Finding("warning", one.code, one.message, one.next)
     if not (config := site.rules.estop):
-        if not names:
+        if not unguarded:
             yield Finding("ok", "no_box", "none is configured")
         return
     if is_in_use(site.folder):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from hardgate.foreign import plain
 from hardgate.interlock import messages
 from hardgate.interlock.plant import Plant
 from hardgate.ledger.feed import BATCH
@@ -93,7 +94,7 @@ class Events:
 def event(record: Record) -> pb.Event:
     label, headline, *details = tell(record.entry())
     lines = (f"{label}: {headline}", *filter(None, details))
-    text = "\n".join(_printable(line[:MAX_TEXT]) for line in lines)
+    text = "\n".join(plain(line[:MAX_TEXT]) for line in lines)
     data = encode(_without_files(record)).decode()
     return pb.Event(
         seq=record.seq,
@@ -115,10 +116,3 @@ def _without_files(record: Record) -> dict[str, Any]:
         case Ran.kind:
             return {**data, "text": ""}
     return data
-
-
-def _printable(line: str) -> str:
-    """Lest an agent's words begin a line of their own, or steer a terminal."""
-    if line.isprintable():
-        return line
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

@@ -15,6 +15,7 @@ from hardgate.analysis.incident.stretch import Events, Stretch, events
 from hardgate.analysis.page import HEAD, listing, table, tag
 from hardgate.analysis.plot import Frame, chart
 from hardgate.analysis.report import Trace
+from hardgate.foreign import plain
 from hardgate.ledger.records import LedgerError
 from hardgate.ledger.timeline import stamp
 from hardgate.ledger.verify import Verdict
@@ -194,6 +195,4 @@ def _row(what: str, at: str, text: str, *details: str) -> str:
 
 
 def _text(text: str) -> str:
-    """Short, and with nothing that is invisible or turns the writing round."""
-    plain = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:MAX_TEXT])
-    return plain + " [...]" * (len(text) > MAX_TEXT)
+    return plain(text[:MAX_TEXT]) + " [...]" * (len(text) > MAX_TEXT)
