@@ -113,11 +113,17 @@ def test_a_stop_says_how_each_device_was_left(interlock, capsys, state, status, 
 def test_a_stop_at_the_site_needs_no_token_no_grpc_and_no_pydantic(interlock, tmp_path):
     program = (
         "import sys; sys.modules.update(grpc=None, pydantic=None);"
+        "sys.modules['hardgate.client.blocking'] = None;"
         "from hardgate.cli.main import main; sys.exit(main())"
     )
     words = ["stop", "--site", interlock.site, "--token-file", tmp_path / "gone"]
     subprocess.run([sys.executable, "-c", program, *words], check=True, timeout=60)
     assert len(interlock.on_stop_socket) == 1
+
+
+def test_status_needs_no_pydantic():
+    program = "import sys; sys.modules.update(pydantic=None); import hardgate.cli.observe"
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
 
 
 def test_a_stop_that_nobody_hears_says_what_to_do(tmp_path, capsys):

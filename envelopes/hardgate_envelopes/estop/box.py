@@ -6,25 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from hardgate_envelopes.estop.causes import CAUSES as CAUSES
+from hardgate_envelopes.estop.causes import FAULTS as FAULTS
 from hardgate_envelopes.schema import Model, Period
 from hardgate_envelopes.values import Given
 
-#: What the box finds wrong at its own terminals. Each is a stop, whatever the relay was doing.
-FAULTS = {
-    "button": "the emergency button is pressed",
-    "discrepancy": "the two channels of the button disagree",
-    "welded": "the relay did not open: POWER MAY STILL BE ON",
-    "no_contact": "the relay did not close, or fell open",
-    "over_limit": "the box's sensor is over its limit",
-    "sensor_open": "the box's sensor is disconnected",
-    "sensor_short": "the box's sensor is shorted",
-}
-CAUSES = FAULTS | {
-    "power_on": "the box has started",
-    "watchdog": "the box's firmware hung, and started again",
-    "silence": "the box heard nothing from the interlock",
-    "host": "the interlock told it to open",
-}
 #: The faults of the box itself, which fail a proof test.
 DEFECTS = {cause: FAULTS[cause] for cause in ("discrepancy", "welded", "no_contact")} | {
     "rebooted": "the box started again",

@@ -74,9 +74,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, (module, summary) in COMMANDS.items():
+    asked = [word for word in words[:1] if word in COMMANDS]
+    for name in asked or COMMANDS:  # the others are needed only to be listed
+        module, summary = COMMANDS[name]
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if words[:1] == [name]:
+        if asked:
             command.add_argument("--json", action="store_true", help="print JSON")
             getattr(import_module(f"hardgate.cli.{module}"), f"define_{name}")(command)
     args = parser.parse_args(words)

@@ -5,10 +5,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
+from hardgate import client
 from hardgate.cli.output import CommandError, Exit, complain, say_json
-from hardgate.client import Client, Refused, Unreachable, connect
+from hardgate.client import Refused, Unreachable
 
-Action = Callable[[Client, Namespace], int]
+# In quotes, so that `stop --site` need not load the whole client.
+Action = Callable[["client.Client", Namespace], int]
 
 _STRAIGHT = "go straight to this site's interlock, with no gateway"
 
@@ -51,9 +53,9 @@ def read_token(args: Namespace) -> str | None:
         raise CommandError(message, Exit.USAGE) from None
 
 
-def open_client(args: Namespace, token: str | None) -> Client:
+def open_client(args: Namespace, token: str | None) -> "client.Client":
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would repeat our errors, at length
     try:
-        return connect(args.address, token, ca_file=args.ca_file, site=args.site)
+        return client.connect(args.address, token, ca_file=args.ca_file, site=args.site)
     except ValueError as error:
         raise CommandError(str(error), Exit.USAGE) from None

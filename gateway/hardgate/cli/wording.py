@@ -1,16 +1,12 @@
 """Stops, leases, devices, budgets and runs, as lines for people."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from hardgate.client import (
-    BudgetStatus,
-    DeviceStatus,
-    LatchedStop,
-    Lease,
-    RecentCommand,
-    Run,
-    Value,
-)
+from hardgate.client import BudgetStatus, DeviceStatus, LatchedStop, Lease, Value
+
+if TYPE_CHECKING:  # a stop need not load these
+    from hardgate.client import RecentCommand, Run
 
 _SAFE_STATES = {
     "none": "only read, so it has no safe state",
@@ -73,7 +69,7 @@ def quotations(**texts: str) -> list[str]:
     return [f"{label}: {text!r}" for label, text in texts.items() if text]
 
 
-def recent_line(command: RecentCommand) -> str:
+def recent_line(command: "RecentCommand") -> str:
     codes = f" ({', '.join(command.refusals)})" if command.refusals else ""
     # The target of a refused command is whatever the agent wrote.
     known = all(map(str.isidentifier, command.target.split(".")))
@@ -81,7 +77,7 @@ def recent_line(command: RecentCommand) -> str:
     return f"{command.result.replace('_', ' ')}{codes}: {what}"
 
 
-def run_line(run: Run) -> str:
+def run_line(run: "Run") -> str:
     if run.state not in _RUN_STATES or not run.by:
         return f"agent {run.agent}: {run.state}"
     reason = f": {run.reason!r}" if run.reason else ""

@@ -4,51 +4,69 @@ with connect("127.0.0.1:7440", token) as lab, lab.lease("heater"):
     lab.write("heater.setpoint", 40, "degC", reason="melt the wax")
 """
 
-from hardgate.client.authority import Bound, ChildToken, Difference, Reload
-from hardgate.client.blocking import Client, connect
-from hardgate.client.calls import Terms
-from hardgate.client.description import (
-    ActionDescription,
-    ArgumentDescription,
-    CommonRefusal,
-    DeviceDescription,
-    Limit,
-    PointDescription,
-    Shape,
-)
-from hardgate.client.errors import (
-    Failed,
-    HardgateError,
-    NotReloaded,
-    OutcomeUnknown,
-    Pending,
-    Refused,
-    StillLatched,
-    Unreachable,
-)
-from hardgate.client.hold import Hold
-from hardgate.client.oversight import Approval, Event, RecentCommand, Run, Spent
-from hardgate.client.procedures import DueCommand, FiledProcedure, ProcedureFailed, ProcedureRun
-from hardgate.client.records import (
-    Alarm,
-    Blocker,
-    BudgetStatus,
-    Delivery,
-    DeviceStatus,
-    DeviceSummary,
-    EstopStatus,
-    Health,
-    LatchedStop,
-    Lease,
-    ProofTest,
-    Reading,
-    Receipt,
-    Refusal,
-    Status,
-    Stopped,
-    Value,
-)
-from hardgate.client.rehearsal import Rehearsal, RehearsalFailure
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hardgate.client.authority import Bound, ChildToken, Difference, Reload
+    from hardgate.client.blocking import Client, connect
+    from hardgate.client.calls import Terms
+    from hardgate.client.description import (
+        ActionDescription,
+        ArgumentDescription,
+        CommonRefusal,
+        DeviceDescription,
+        Limit,
+        PointDescription,
+        Shape,
+    )
+    from hardgate.client.errors import (
+        Failed,
+        HardgateError,
+        NotReloaded,
+        OutcomeUnknown,
+        Pending,
+        Refused,
+        StillLatched,
+        Unreachable,
+    )
+    from hardgate.client.hold import Hold
+    from hardgate.client.oversight import Approval, Event, RecentCommand, Run, Spent
+    from hardgate.client.procedures import DueCommand, FiledProcedure, ProcedureFailed, ProcedureRun
+    from hardgate.client.records import (
+        Alarm,
+        Blocker,
+        BudgetStatus,
+        Delivery,
+        DeviceStatus,
+        DeviceSummary,
+        EstopStatus,
+        Health,
+        LatchedStop,
+        Lease,
+        ProofTest,
+        Reading,
+        Receipt,
+        Refusal,
+        Status,
+        Stopped,
+        Value,
+    )
+    from hardgate.client.rehearsal import Rehearsal, RehearsalFailure
+else:
+    # Each name is loaded when it is first used, so that a stop waits for no more than it needs.
+    _HOMES = ("records", "errors", "authority", "description", "oversight", "blocking")
+    _HOMES += ("hold", "calls", "procedures", "rehearsal")
+
+    def __getattr__(name):
+        for home in _HOMES if name in __all__ else ():
+            if found := getattr(import_module(f"{__name__}.{home}"), name, None):
+                return globals().setdefault(name, found)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "ActionDescription",
