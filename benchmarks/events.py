@@ -9,9 +9,9 @@ from statistics import median
 
 from benchmarks.disk import folder_on_disk
 from benchmarks.rows import Row, percentile
-from benchmarks.stop import POLL, time_stop
+from benchmarks.stop import time_stop
+from benchmarks.wire import POLL, untapped_site
 from hardgate.client import connect
-from tests.harness.bench import wax_bench
 
 COMMANDS, STOPS, BEHIND = 300, 100, 12
 
@@ -50,7 +50,7 @@ def reread(address, token, end, begun):
 
 def measure():
     chance, spawn = random.Random(0), multiprocessing.get_context("spawn")
-    with ThreadPoolExecutor(1) as pool, folder_on_disk() as folder, wax_bench(folder) as site:
+    with ThreadPoolExecutor(1) as pool, folder_on_disk() as folder, untapped_site(folder) as site:
         lab, token = site.client(), site.token("otto", "observer")
         heard = pool.submit(listen, site.client(token=token))
         work(site, lab, chance)

@@ -1,39 +1,61 @@
-"""From the client's stop call to the first safe write on the heater's wire."""
+"""From the client's stop call to the first safe write: on an idle site, and on a stalled disk."""
 
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from benchmarks.disk import folder_on_disk
 from benchmarks.rows import Row, percentile
-from tests.harness.bench import wax_bench
+from benchmarks.wire import POLL, ms_between, spread, switch_on, switched_off, untapped_site
+from hardgate.client import HardgateError
+from tests.harness.bad_disk import BadDisk
 from tests.harness.waiting import boottime, until
 
 STOPS = 300
-#: The example's, in seconds.
-POLL = 0.05
+
+
+def stop_after(site, lab, pause):
+    time.sleep(pause)
+    called = boottime()
+    lab.stop("benchmark")
+    return ms_between(called, switched_off(site))
 
 
 def time_stop(site, lab, pause):
     """Switches the heater on, and returns the milliseconds that a stop takes to switch it off."""
     with lab.lease("heater"):
-        lab.write("heater.enabled", True)
-        time.sleep(pause)
-        assert site.heater.coil[0], "the heater went off before the stop"
-        site.heater_wire.requests.clear()
-        called = boottime()
-        lab.stop("benchmark")
-        first = until(lambda: site.heater_wire.writes)[0]
-    assert (first.table, first.address, first.values) == ("coil", 0, [False]), first
-    assert not site.heater.coil[0]
+        switch_on(site, lab)
+        ms = stop_after(site, lab, pause)
     site.reset()
-    return 1000 * (first.time - called)
+    return ms
+
+
+def time_stalled_stop(site, lab, pause, disk):
+    """The same, while another command waits for a flush that does not return."""
+    with lab.lease("heater"), ThreadPoolExecutor(1) as pool:
+        switch_on(site, lab)
+        with disk.going_wrong("stalled_flush"):
+            stuck = pool.submit(lab.write, "heater.setpoint", 41, "degC")
+            until(disk.has_stalled, what="the flush to stall")
+            ms = stop_after(site, lab, pause)
+        assert isinstance(stuck.exception(), HardgateError), "the stuck command was carried out"
+        assert site.heater.holding[0] != 410
+    site.reset()
+    return ms
 
 
 def measure():
-    chance = random.Random(0)  # stops must fall anywhere in the polling cycle
-    with folder_on_disk() as folder, wax_bench(folder) as site:
-        lab = site.client()
-        ms = [time_stop(site, lab, chance.uniform(0, POLL)) for _ in range(STOPS)]
-    yield Row("Stop call to first safe write, median", median(ms), "ms", 10)
-    yield Row(f"Stop call to first safe write, p99 of {STOPS}", percentile(ms, 99), "ms", 10)
+    chance, idle, stalled = random.Random(0), [], []
+    with folder_on_disk() as folder:
+        disk = BadDisk(folder / "disk")
+        with untapped_site(folder / "site", env=disk.env) as site:
+            lab = site.client()
+            for _ in range(STOPS):
+                pause = chance.uniform(0, POLL)  # stops must fall anywhere in the polling cycle
+                idle.append(time_stop(site, lab, pause))
+                stalled.append(time_stalled_stop(site, lab, pause, disk))
+    yield from spread("Stop call to first safe write, idle", idle, 5)
+    yield from spread("The same with the disk stalled", stalled, 5)
+    yield Row("Stalled over idle, median", median(stalled) / median(idle), "x")
+    yield Row("Stalled over idle, p99", percentile(stalled, 99) / percentile(idle, 99), "x", 1)

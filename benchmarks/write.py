@@ -1,6 +1,6 @@
-"""A confirmed, logged write, beside the same Modbus exchanges through sila2 and with no server."""
+"""A confirmed, logged write, beside the same Modbus exchanges through other servers and none."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from statistics import median
 
@@ -8,22 +8,10 @@ from benchmarks import peers
 from benchmarks.disk import file_system, flushes, folder_on_disk
 from benchmarks.peers.blocks import timed
 from benchmarks.rows import Row
-from tests.harness.bench import wax_bench
+from benchmarks.wire import untapped_site
 from tests.harness.waiting import free_port
 
-ROUNDS, BLOCK = 40, 100
-
-
-@contextmanager
-def untapped_site(folder):
-    """The wax bench without its bath, wired straight to libmodbus."""
-    # A fast machine would otherwise measure the rate limit's refusals.
-    changes = [('name = "wax-bench"', 'name = "wax-bench"\nmax_rate = 1000000')]
-    with wax_bench(folder, changes=changes, start=False) as site:
-        file = site.folder / "site.toml"
-        text = file.read_text().replace(site.heater_wire.address, site.heater.address)
-        file.write_text(text.replace(site.guard_wire.address, site.guard.address))
-        yield site.start()
+ROUNDS, BLOCK = 30, 100
 
 
 def set_setpoint(lab, setpoint):
@@ -44,20 +32,28 @@ def interleave(blocks):
     return {name: 1000 * median(samples) for name, samples in times.items()}
 
 
+def caller(stack, peer, modbus_port):
+    """Starts a peer's server and its client, each a process."""
+    port = free_port()
+    stack.enter_context(peers.running(f"{peer}_server.py", port, modbus_port))
+    return stack.enter_context(peers.running(f"{peer}_client.py", port))
+
+
 def measure():
     with folder_on_disk() as folder, untapped_site(folder) as site, ExitStack() as stack:
-        port, lab = free_port(), site.client()
-        stack.enter_context(peers.running("sila_server.py", port, site.heater.port))
+        lab, port = site.client(), site.heater.port
         blocks = {
             "hardgate": partial(timed, partial(set_setpoint, lab)),
-            "sila2": stack.enter_context(peers.running("sila_client.py", port)),
-            "pymodbus": stack.enter_context(peers.running("direct.py", site.heater.port)),
+            **{peer: caller(stack, peer, port) for peer in ("sila", "tango", "relay")},
+            "pymodbus": stack.enter_context(peers.running("direct.py", port)),
             "flush": partial(flushes, folder),
         }
         with lab.lease("heater"):
             ms = interleave(blocks)
         yield Row("Confirmed, logged write through hardgate, median", ms["hardgate"], "ms")
-        yield Row("The same write and read-back through sila2", ms["sila2"], "ms")
+        yield Row("The same write and read-back through sila2", ms["sila"], "ms")
+        yield Row("The same through PyTango", ms["tango"], "ms")
+        yield Row("The same through a bare gRPC relay", ms["relay"], "ms")
         yield Row("The same with pymodbus alone", ms["pymodbus"], "ms")
         yield Row(f"One flush of the site's disk ({file_system(folder)})", ms["flush"], "ms")
-        yield Row("hardgate's write over sila2's", ms["hardgate"] / ms["sila2"], "x", 1.5)
+        yield Row("hardgate's write over sila2's", ms["hardgate"] / ms["sila"], "x", 1)

@@ -2,18 +2,55 @@
  * Or one RTU unit on a serial port: modbus_server /PATH ENTRIES DEVICE_ID
  *
  * A line "TABLE ADDRESS [VALUE...]" on stdin sets entries, and is answered with the first one.
- * TABLE is c, d, h or i. The server ends with its stdin, so it cannot outlive a test. */
+ * TABLE is c, d, h or i. The line "log" is answered with what has happened since the last such line:
+ * a count, and that many `struct entry`.
+ * The server ends with its stdin, so it cannot outlive a test. */
 #include <modbus/modbus.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { CONTROL = 0, LISTENER = 1, SLOTS = 256 };
 static unsigned entries;
+
+/* A request, from its device id on, and when it had come. All zeros is a change made on stdin. */
+struct entry {
+    double time;
+    uint8_t head[8];
+};
+static FILE *noted;
+static char *notes;
+static size_t size;
+
+static void note(const uint8_t *head)
+{
+    if (!noted) /* nobody has asked, so nobody would empty it */
+        return;
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    struct entry entry = {now.tv_sec + now.tv_nsec / 1e9, {0}};
+    if (head)
+        memcpy(entry.head, head, 6);
+    fwrite(&entry, sizeof entry, 1, noted);
+}
+
+static void tell(void)
+{
+    if (noted)
+        fclose(noted);
+    printf("%zu\n", size / sizeof(struct entry));
+    if (size)
+        fwrite(notes, 1, size, stdout);
+    fflush(stdout);
+    free(notes);
+    noted = open_memstream(&notes, &size);
+}
 
 static void control(modbus_mapping_t *tables)
 {
@@ -22,6 +59,10 @@ static void control(modbus_mapping_t *tables)
     int at, length;
     if (!fgets(line, sizeof line, stdin))
         exit(0);
+    if (!strcmp(line, "log\n")) {
+        tell();
+        return;
+    }
     if (sscanf(line, "%c %u%n", &table, &address, &at) != 2 || address >= entries)
         exit(2);
     int is_bit = table == 'c' || table == 'd';
@@ -33,6 +74,7 @@ static void control(modbus_mapping_t *tables)
         else
             words[to] = (uint16_t)value;
         at += length;
+        note(NULL);
     }
     printf("%d\n", is_bit ? bits[address] : words[address]);
     fflush(stdout);
@@ -81,6 +123,7 @@ int main(int argc, char **argv)
             modbus_set_socket(modbus, slots[slot].fd);
             int length = modbus_receive(modbus, request);
             if (length > 0) {
+                note(request + modbus_get_header_length(modbus) - 1);
                 modbus_reply(modbus, request, length, tables);
             } else if (length < 0) {
                 close(slots[slot].fd);

@@ -8,6 +8,7 @@ import subprocess
 import threading
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.harness.programs import TOOLS, missing, program
 from tests.harness.waiting import free_port, is_listening, until
@@ -99,6 +100,17 @@ def float32(number):
     return list(struct.unpack(">2H", struct.pack(">f", number)))
 
 
+class Logged(NamedTuple):
+    """A request as it came to the server. Function 0 is a change made behind the protocol."""
+
+    time: float
+    device_id: int
+    function: int
+    address: int
+    #: The value of a write of one entry, and otherwise a count.
+    word: int
+
+
 class ModbusServer(Peer):
     """libmodbus. `coil`, `discrete`, `holding` and `input` have 1000 entries, for any device id."""
 
@@ -109,6 +121,17 @@ class ModbusServer(Peer):
         self._entries = entries
         self._lock = threading.Lock()
         self.coil, self.discrete, self.holding, self.input = (Table(self._ask, t) for t in "cdhi")
+
+    def log(self):
+        """What has come over TCP since the last call. Unlike a tap, it delays nothing."""
+        with self._lock:
+            self._process.stdin.write(b"log\n")
+            size, data = 16 * int(self._process.stdout.readline()), b""
+            while len(data) < size:
+                data += (more := self._process.stdout.read(size - len(data)))
+                assert more, "the server has ended"
+        entries = struct.iter_unpack("d8s", data)
+        return [Logged(time, *struct.unpack_from(">BBHH", head)) for time, head in entries]
 
     def _command(self):
         return [_modbus_server(), str(self.port), str(self._entries)]
