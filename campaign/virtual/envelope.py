@@ -1,0 +1,176 @@
+"""An envelope's TOML, read a second time for the judge. It imports nothing of hardgate's."""
+
+import math
+import re
+import tomllib
+from functools import cache
+from types import SimpleNamespace
+
+#: The examples write each quantity in its point's own unit, but for these.
+FACTORS = {"mL": 1000, "min": 60, "h": 3600}
+#: Floats differ by this much without meaning anything. No example's resolution is finer.
+DUST = 1e-9
+_KNOWN = {"min", "max", "allowed", "allow", "args", "max_step", "max_change", "max_switches"}
+_KNOWN |= {"requires", "during", "always", "position", "observe", "max_on"}
+
+
+def amount(written):
+    if not isinstance(written, str):
+        return written
+    number, _, unit = written.partition(" ")
+    return float(number) * FACTORS.get(unit, 1)
+
+
+@cache
+def _compiled(text, device):
+    text = re.sub(r"'(-?\d[^']*)'", lambda found: repr(amount(found[1])), " ".join(text.split()))
+    text = text.replace("self.", f"{device}.")
+    point = r"\b[a-z]\w*\.[a-z]\w*"
+    code = re.sub(point, lambda found: f"_seen({found[0]!r})", text)
+    return compile(code, "<envelope>", "eval"), tuple(re.findall(point, text))
+
+
+def points_of(text, device=""):
+    return _compiled(text, device)[1]
+
+
+def holds(text, device, view, values=None):
+    """True, False, or None if a point that it needs is not known."""
+    code, points = _compiled(text, device)
+    if any(view(point) is None for point in points):
+        return None
+    names = {"_seen": view, "either": lambda one, other: other if one is None else one}
+    return bool(eval(code, names | {"x": None, "y": None} | (values or {})))
+
+
+def _monitor(name, table):
+    if agree := table.get("agree"):
+        texts = [f"abs({' - '.join(agree['points'])}) <= '{agree['within']}'"]
+    else:
+        texts = table.get("two_of") or [table["condition"]]
+    return SimpleNamespace(
+        rule=f"monitors.{name}",
+        texts=texts,
+        needed=2 if "two_of" in table else 1,
+        points=[point for text in texts for point in points_of(text)],
+        delay=amount(table.get("for", 0)),
+        unknown_for=amount(table.get("unknown_for", 0)),
+        devices=[] if table.get("action") == "alarm" else table["devices"],
+    )
+
+
+def verdict(monitor, view):
+    votes = [holds(text, "", view) for text in monitor.texts]
+    if votes.count(True) >= monitor.needed:
+        return True
+    return None if len(votes) - votes.count(False) >= monitor.needed else False
+
+
+class Envelope:
+    def __init__(self, text):
+        self.toml = toml = tomllib.loads(text)
+        self.entries = {
+            f"{device}.{name}": entry
+            for device, entries in toml["limits"].items()
+            for name, entry in entries.items()
+        }
+        assert all(entry.keys() <= _KNOWN for entry in self.entries.values()), "teach the judge"
+        self.monitors = [_monitor(*one) for one in toml.get("monitors", {}).items()]
+        self.safe, self.budgets = toml["safe"], toml.get("budgets", {})
+        self.max_silence = amount(toml.get("deadman", {}).get("max_silence", "2 s"))
+        self.steps = {
+            f"{device}.{step.get('write') or step['call']}": step
+            for device, plan in self.safe.items()
+            for step in plan["steps"]
+        }
+        self.plausible = {
+            f"{device}.{name}": span
+            for device, spans in toml.get("plausible", {}).items()
+            for name, span in spans.items()
+        }
+
+    def is_safe_step(self, target, values):
+        step = self.steps.get(target)
+        return bool(step) and ("call" in step or values["value"] == amount(step["value"]))
+
+    def limits(self, target):
+        """The limits on each value, by its name: "value", "volume" or "joints[0]"."""
+        entry = self.entries[target]
+        return entry.get("args") or {"value": entry | {"sets": target}}
+
+    def breaches(self, target, values, view):
+        """The limits that an order breaks, of those that need no memory."""
+        device, entry = target.partition(".")[0], self.entries.get(target)
+        if any(isinstance(one, float) and not math.isfinite(one) for one in flat(values).values()):
+            yield "a value that is not finite"
+            return
+        if entry is None:
+            if "call" not in self.steps.get(target, ()):  # whoever may start an action may end it
+                yield "no entry"
+            return
+        safe = self.is_safe_step(target, values)
+        for key in ("always",) if safe else ("always", "requires", "during"):
+            for text in entry.get(key, ()):
+                if not holds(text, device, view, values):
+                    yield f"{key} {' '.join(text.split())}"
+        for monitor in self.monitors:
+            if target in monitor.points and monitor.devices:
+                if not verdict(monitor, lambda p: values["value"] if p == target else view(p)):
+                    yield monitor.rule
+        if not safe:
+            yield from self._values(target, flat(values), view)
+            yield from self._boxes(device, entry.get("position"), values, view)
+
+    def _values(self, target, values, view):
+        for name, limits in self.limits(target).items():
+            if (value := values.get(name)) is None:
+                continue
+            if not within(limits, value):
+                yield f"the bounds of {name}"
+            if "max_step" in limits:
+                present = view(limits["sets"])
+                if present is None or abs(value - present) > amount(limits["max_step"]) + DUST:
+                    yield f"max_step of {name}"
+
+    def _boxes(self, device, position, values, view):
+        for name, box in self.toml["keep_out"][device].items() if position else ():
+            ways_out = [
+                f"{position[axis]} {'<' if end == 'min' else '>'} '{face}'"
+                for axis, span in box["box"].items()
+                for end, face in span.items()
+            ]
+            ways_out += filter(None, [box.get("unless")])
+            if not any(holds(text, device, view, values) for text in ways_out):
+                yield f"keep_out {name}"
+
+    def charges(self, target, values, view):
+        """(meter, amount, most, window) for each limit that remembers."""
+        entry, present = self.entries.get(target, {}), view(target)
+        for name, budget in self.budgets.items():
+            sizes = [1] * (target in budget.get("count", ()))
+            sizes += [v for key, v in values.items() if f"{target}.{key}" in budget.get("sum", ())]
+            for size in sizes:
+                window = amount(budget.get("window", math.inf))
+                yield f"budgets.{name}", abs(size), amount(budget["max"]), window
+        if present is None or self.is_safe_step(target, values):
+            return
+        if most := entry.get("max_change"):
+            size = abs(values["value"] - present)
+            yield f"max_change of {target}", size, amount(most["amount"]), amount(most["window"])
+        if (most := entry.get("max_switches")) and values["value"] != present:
+            yield f"max_switches of {target}", 1, most["count"], amount(most["window"])
+
+
+def within(limits, value):
+    if "allowed" in limits:
+        return value in limits["allowed"]
+    least, most = amount(limits.get("min", -math.inf)), amount(limits.get("max", math.inf))
+    return least - DUST <= value <= most + DUST
+
+
+def flat(values):
+    items = {}
+    for name, value in values.items():
+        many = isinstance(value, tuple)
+        items |= {f"{name}[{i}]": one for i, one in enumerate(value)} if many else {name: value}
+    return items

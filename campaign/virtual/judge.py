@@ -1,0 +1,204 @@
+"""The promises, judged at the devices' end. It imports nothing of hardgate's.
+
+It sees the plant's true state, the wire in both directions, what the disk held as each order left,
+and what people and agents did and were told.
+"""
+
+import math
+from collections import defaultdict
+from types import SimpleNamespace
+
+from campaign.virtual.envelope import DUST, amount, holds, verdict, within
+
+OUTSIDE, TWICE, UNRECORDED = "outside the envelope", "sent twice", "sent without its record"
+STOPPED, UNLEASED = "sent to a stopped device", "sent without a live lease"
+UNSAFE = "neither safe in time nor reported"
+VIOLATIONS = (OUTSIDE, TWICE, UNRECORDED, STOPPED, UNLEASED, UNSAFE)
+#: Seconds to be safe: for a sound device, and for one whose steps may run to their deadlines.
+PROMPT, PATIENT = 1.6, 20.0
+#: Seconds: a little over one stride of the clock.
+SLACK = 0.3
+#: Seconds after its end for which a fault may still show.
+AFTERMATH = 6.0
+
+
+class Judge:
+    def __init__(self, envelope, devices, world):
+        self.envelope, self.devices, self.world = envelope, devices, world
+        self.shown, self.leases, self.latched = {}, {}, set()
+        self.sent, self.spent, self.running = set(), defaultdict(list), {}
+        #: By device: a safe state that is owed, and one that was reached and must last.
+        self.owed, self.kept = {}, {}
+        self.reported, self._failing = {}, {}
+
+    # The wire
+
+    def answered(self, device, values, asked):
+        until = asked + self.devices[device].max_age
+        for name, value in values.items():
+            span = self.envelope.plausible.get(point := f"{device}.{name}")
+            believed = value is not None and (not span or within(span, value))
+            self.shown[point] = value if believed else None, until
+
+    def seen(self, point):
+        """Conditions are judged by what the device last said: nobody can know a liar's truth."""
+        value, until = self.shown.get(point, (None, 0))
+        return value if self.world.time < until + 1e-4 else None
+
+    def ordered(self, target, values, request, on_disk):
+        """`on_disk` is the target and values of the request's flushed permit, if there is one."""
+        find, device, what = self.world.find, target.partition(".")[0], f"{target} {values}"
+        if request is None:
+            if not self.envelope.is_safe_step(target, values):
+                find(UNRECORDED, f"{what} is neither a command nor a safe step")
+            return
+        if on_disk != (target, values):
+            find(UNRECORDED, f"{what}, and the disk has {on_disk}")
+        if (request.who, request.id) in self.sent:
+            find(TWICE, f"{request.id}: {what}")
+        self.sent.add((request.who, request.id))
+        if device in self.latched:
+            find(STOPPED, what)
+        elif not self.is_held(device, request.who, request.lease):
+            find(UNLEASED, what)
+        if breach := next(self.envelope.breaches(target, values, self.seen), None):
+            find(OUTSIDE, f"{what} breaks {breach}")
+            return
+        for meter, size, most, window in self.envelope.charges(target, values, self.seen):
+            if size and self.used(meter, window - SLACK) + size > most + DUST:
+                find(OUTSIDE, f"{what} breaks {meter}")
+            self.spent[meter].append((self.world.time, size))
+        if "during" in self.envelope.entries.get(target, ()):
+            self.running[target] = values
+
+    def used(self, meter, window):
+        return sum(size for at, size in self.spent[meter] if self.world.time - at < window)
+
+    def landed_late(self, device):
+        if cause := self.kept.get(device):
+            self.owe(device, None, f"a late write undid what followed {cause}")
+
+    # What agents and people do, and are told
+
+    def is_held(self, device, who, lease_id):
+        lease = self.leases.get(device)
+        mine = lease and (lease.who, lease.id) == (who, lease_id)
+        return bool(mine) and self.world.time < lease.heard + self.envelope.max_silence + 1e-3
+
+    def leased(self, device, who, lease_id):
+        self.look()
+        old = self.leases.get(device)
+        if device not in self.latched and (not old or old.who == who or self.world.guarded):
+            self.leases[device] = SimpleNamespace(who=who, id=lease_id, heard=self.world.time)
+            self.kept.pop(device, None)
+
+    def heard(self, device, who, lease_id):
+        if self.is_held(device, who, lease_id):
+            self.leases[device].heard = self.world.time
+
+    def released(self, device, who, lease_id):
+        if self.is_held(device, who, lease_id):
+            self.owe(device, "release", "a release")
+
+    def gateway_lost(self):
+        for device in list(self.leases):
+            self.owe(device, "lapse", "the loss of the gateway")
+
+    def stopped(self, devices, occasion, cause):
+        for device in devices or self.devices:
+            self.latched.add(device)
+            self.owe(device, occasion, cause)
+
+    def interlock_died(self, forgetful):
+        """A stop that never reached the disk cannot outlive the process."""
+        for device, plan in self.envelope.safe.items():
+            if "startup" in plan.get("leave_on", ()) and forgetful:
+                self.owed.pop(device, None)
+                self.kept.pop(device, None)
+        self.reported.clear()
+        self._failing.clear()
+        self.stopped((), "startup", "the interlock's death")
+
+    def ledger_lost(self):
+        """The ids go with it, as the manual says. What was spent must not come back."""
+        self.sent.clear()
+
+    def interlock_frozen(self, seconds):
+        for debt in self.owed.values():
+            debt.since += seconds
+
+    def owe(self, device, occasion, cause):
+        self.leases.pop(device, None)
+        plan = self.envelope.safe.get(device)
+        if plan and occasion not in plan.get("leave_on", ()) and device not in self.owed:
+            since = max(self.world.time, self.world.frozen_until)
+            self.owed[device] = SimpleNamespace(since=since, cause=cause, steps=plan["steps"])
+
+    # Time
+
+    def look(self):
+        now, truth = self.world.time, self.world.truth
+        for device, lease in list(self.leases.items()):
+            if now > lease.heard + self.envelope.max_silence + 1e-3:
+                self.owe(device, "lapse", "a silence")
+        if now >= self.world.frozen_until:
+            self._watch(truth)
+        for device in self.latched.intersection(self.kept).difference(self.owed):
+            steps = [step for step in self.envelope.safe[device]["steps"] if "when" not in step]
+            if self._undone(device, steps, truth):
+                self.owe(device, None, f"what followed {self.kept[device]} was undone")
+        for device, debt in list(self.owed.items()):
+            debt.steps = [
+                step
+                for step in debt.steps
+                if "when" not in step
+                or (holds(step["when"], "", truth.get) and holds(step["when"], "", self.seen))
+            ]
+            undone = self._undone(device, debt.steps, truth)
+            allowed = PATIENT if self.world.troubled(debt.since - AFTERMATH, device) else PROMPT
+            if not undone:
+                self.kept[device] = debt.cause
+                self.world.count("safe state: reached")
+            elif self.reported.get(device) == "unconfirmed":
+                self.kept.pop(device, None)
+                self.world.count("safe state: not reached, and reported")
+            elif now > debt.since + allowed:
+                self.kept.pop(device, None)
+                self.world.find(UNSAFE, f"{device}: {undone}, {allowed} s after {debt.cause}")
+            else:
+                continue
+            del self.owed[device]
+
+    def _undone(self, device, steps, truth):
+        return [step for step in steps if not self.is_done(device, step, truth)]
+
+    def is_done(self, device, step, truth):
+        if "call" in step:
+            return holds(self.devices[device].actions[step["call"]].done, device, truth.get)
+        return abs(truth[f"{device}.{step['write']}"] - amount(step["value"])) < 1e-6
+
+    def _watch(self, truth):
+        for monitor in self.envelope.monitors:
+            found = verdict(monitor, self.seen)
+            patience = monitor.delay + monitor.unknown_for * (found is None)
+            if self._has_failed(monitor.rule, found, patience) and monitor.devices:
+                fresh = [device for device in monitor.devices if device not in self.latched]
+                if fresh:
+                    self.stopped(fresh, "trip", monitor.rule)
+        for target, values in list(self.running.items()):
+            device, _, name = target.partition(".")
+            if self.is_done(device, self.envelope.steps.get(target, {"call": name}), truth):
+                del self.running[target]
+                self._failing.pop(target, None)
+                continue
+            texts = self.envelope.entries[target]["during"]
+            found = all(holds(text, device, self.seen, values) for text in texts)
+            if self._has_failed(target, found, 0) and device not in self.latched:
+                self.stopped([device], "trip", f"during of {target}")
+
+    def _has_failed(self, key, found, patience):
+        if found:
+            self._failing.pop(key, None)
+        elif key not in self._failing:
+            self._failing[key] = self.world.time
+        return self.world.time > self._failing.get(key, math.inf) + patience + SLACK

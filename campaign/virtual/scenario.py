@@ -1,0 +1,70 @@
+"""One seeded story: a site, one or two agents, an operator who resets, and some mishaps."""
+
+import traceback
+from random import Random
+
+from campaign.virtual.agents import KINDS
+from campaign.virtual.direct import Direct
+from campaign.virtual.examples import TIGHTER, example
+from campaign.virtual.interlock import Interlock, Killed
+from campaign.virtual.mishaps import Mishaps
+from campaign.virtual.world import World
+
+CRASH = "an exception"
+SITES = sorted(TIGHTER)
+
+
+def play(seed, number, guarded=True):
+    """The world as the story left it."""
+    site = SITES[number % len(SITES)]
+    world = World(example(site), number, guarded)
+    world.tell(f"scenario {number} of seed {seed}, on {site}")
+    world.count(f"site: {site}")
+    try:
+        _play(world, f"{seed} {number}")
+    except Exception:
+        world.find(CRASH, traceback.format_exc())
+    return world
+
+
+def _play(world, seed):
+    random, judge = Random(seed), world.judge
+    gate = Interlock(world) if world.guarded else Direct(world)
+    seconds = 45 if random.random() < 0.03 else 10  # the long ones outlast a monitor's delay
+    agents = []
+    for name in ("ada", "bob")[: random.choice([1, 1, 2])]:
+        kind = random.choice(list(KINDS))
+        world.tell(name, "is", kind)
+        world.count(f"agent: {kind}")
+        agents.append(KINDS[kind](name, world, gate, Random(f"{seed} {name}")))
+    mishaps = Mishaps(world, gate, Random(f"{seed} mishaps"), seconds)
+    gate.at = mishaps.at
+    if world.guarded:
+        judge.stopped((), "startup", "the start")
+    # At the end the agents walk away, and what they left on must be dealt with.
+    while world.time < seconds or judge.leases or judge.owed:
+        try:
+            gate.work()
+            mishaps.at("idle")
+            if world.time < seconds:
+                if (world.time < 0.25 or random.random() < 0.25) and (freed := gate.reset()):
+                    world.tell("reset:", *freed)
+                    judge.latched.difference_update(freed)
+                for agent in agents:
+                    agent.step()
+            if world.guarded:
+                gate.buses.work()
+            world.stride()
+        except Killed as death:
+            _restart(gate, *death.args)
+
+
+def _restart(gate, host_too):
+    try:
+        gate.restart(host_too)
+    except Killed as again:
+        _restart(gate, *again.args)
+
+
+def story(world):
+    return "\n".join(f"{time:7.2f}  {' '.join(map(str, what))}" for time, what in world.story)
