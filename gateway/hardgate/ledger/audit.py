@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any, Literal, TypedDict
+from itertools import chain
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import msgspec
 
@@ -75,6 +76,16 @@ class Verdict:
     witnessed_through: int = 0
 
 
+class Stretch(NamedTuple):
+    """What an audit of one segment, taken alone, found sound."""
+
+    opening: Head
+    verdict: Verdict
+    signed: dict[int, str]
+    meaning: Meaning
+    total: int
+
+
 class Audit:
     def __init__(
         self, verdict: Verdict, before: Head, witnesses: Witnesses, progress: Progress | None
@@ -83,6 +94,8 @@ class Audit:
         self._verdict, self._witnesses, self._progress = verdict, witnesses, progress
         self._meaning = Meaning(from_the_start=before == GENESIS)
         self._signed = before.seq
+        #: The hash of each checkpoint since `read` last began.
+        self._checkpoints: dict[int, str] = {}
         verdict.first = before.seq + 1
         witnesses.load(before)
 
@@ -92,7 +105,7 @@ class Audit:
         Nearly all of a verifier's time is spent here. So a command's record that plainly follows
         is only skimmed, and `follow` reads any other, or says what is wrong with it.
         """
-        (last, prev), total = self.head, 0
+        (last, prev), total, self._checkpoints = self.head, 0, {}
         kind: str
         data: Any
         witnesses, mean, opening = self._witnesses, self._meaning.take, last + 1
@@ -114,7 +127,7 @@ class Audit:
                     row = Row(seq, body, (stored_hash or b"").decode("latin-1"))
                     record = follow(Head(last, prev), row)
                     kind, data = record.kind, record.data
-                    self._frame(record, segment)
+                    self._frame(record, digest, segment)
                 if seq == witnesses.due:
                     witnesses.compare(Head(seq, digest))
                 mean(seq, kind, data)
@@ -129,7 +142,33 @@ class Audit:
             self._reached(Head(last, prev))
         return total
 
-    def _frame(self, record: Record, segment: int) -> None:
+    def alone(self, opening: Stored, rest: Iterable[Stored]) -> Stretch:
+        """For a new audit, of one segment."""
+        total = self.read(chain([opening], rest), segment := opening[0])
+        first = Head(segment, sha256(opening[1]).hexdigest())
+        return Stretch(first, self._verdict, self._checkpoints, self._meaning, total)
+
+    def adopt(self, stretch: Stretch) -> int:
+        """As `read`, for the rest of a segment whose snapshot this audit has just read.
+
+        A snapshot settles all that is asked of the records after it, so they passed the same tests.
+        """
+        verdict, found, witnesses = self._verdict, stretch.verdict, self._witnesses
+        if self.head != stretch.opening:
+            raise BadRecord(self.head.seq, "was rewritten while it was being verified")
+        while (due := witnesses.due) <= found.last:
+            witnesses.compare(Head(due, stretch.signed.get(due, "")))
+        stretch.meaning.follows(self._meaning, self.head.seq)
+        self._meaning, self._signed = stretch.meaning, found.last - found.unsigned
+        verdict.segments += found.segments - 1
+        verdict.checkpoints += found.checkpoints
+        verdict.gaps += found.gaps
+        self._reached(Head(found.last, found.head))
+        if self._progress:
+            self._progress(found.last)
+        return stretch.total
+
+    def _frame(self, record: Record, digest: str, segment: int) -> None:
         """Checkpoints, and the snapshots that open segments."""
         verdict, seq = self._verdict, record.seq
         opens = seq == self.head.seq + 1
@@ -139,6 +178,8 @@ class Audit:
             check_signature(verdict.key, record)
             self._signed = seq
             verdict.checkpoints += 1
+            if segment:  # an export has no bound on its length
+                self._checkpoints[seq] = digest
         elif record.kind == "snapshot":
             if self._signed != seq - 1:
                 raise BadRecord(seq - 1, "ends a segment, and so should be a checkpoint")

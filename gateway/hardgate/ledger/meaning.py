@@ -49,7 +49,7 @@ class Meaning:
             "decision": self._decision,
             "observation": self._observation,
             "approval": self._approval,
-            "stop": lambda _, data: self._latch(data["stop"]),
+            "stop": self._latch,
             "reset": self._reset,
             "start": self._start,
             "gap": self._gap,
@@ -65,6 +65,12 @@ class Meaning:
             raise BadRecord(seq, str(error)) from None
         except (KeyError, TypeError, AttributeError, RecursionError) as error:
             raise BadRecord(seq, f"is not a well-formed {kind}") from error
+
+    def follows(self, earlier: "Meaning", snapshot: int) -> None:
+        """This began at the snapshot where `earlier` ended, which told it all but since when."""
+        for key, one in self.open.items():
+            if one.since == snapshot:
+                one.since = earlier.open[key].since
 
     def _request(self, seq: int, data: Data) -> None:
         if self._restarted:
@@ -129,8 +135,8 @@ class Meaning:
         elif data["verdict"] != "asked":
             one.state = "rejected"
 
-    def _latch(self, stop: Data) -> None:
-        if stop["cause"] == "startup":
+    def _latch(self, seq: int, data: Data) -> None:
+        if (stop := data["stop"])["cause"] == "startup":
             while self._routine:
                 self._stops.pop(self._routine.pop(), None)
         self._hold(stop)

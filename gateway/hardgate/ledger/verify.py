@@ -4,12 +4,14 @@ import codecs
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from hashlib import sha256
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
+from hardgate.ledger.ahead import ahead, spare_cores
 from hardgate.ledger.archive import boundary, marker_paths
-from hardgate.ledger.audit import Audit, Progress, Stored, Verdict
+from hardgate.ledger.audit import Audit, Progress, Stored, Stretch, Verdict
 from hardgate.ledger.files import ledger_folder, segment_paths
 from hardgate.ledger.index import INDEX, REBUILD, indexed
 from hardgate.ledger.reader import query, readable, segments
@@ -20,6 +22,8 @@ from hardgate.ledger.witness import WitnessError, Witnesses
 __all__ = ["Verdict", "verify", "verify_export"]
 
 _BATCH = 512
+#: Segments. So few are read sooner than other processes could help.
+_FEW = 4
 _STORED = """SELECT CAST(seq AS INTEGER), ifnull(CAST(body AS BLOB), x''), CAST(hash AS BLOB)
              FROM records WHERE seq >= ? ORDER BY seq LIMIT ?"""
 _PLACES = """SELECT id, name, segment, seq FROM commands
@@ -62,14 +66,19 @@ def verify(
             ends = {first: end for first, end in indexed(folder).items() if first > before.seq}
         except LedgerError as error:
             damage = error  # a bad record is the greater news
-        with _auditing(verdict, before, against, progress) as audit:
-            found = _check_segments(site, audit)
-        if damage:
-            raise damage
-        if (folder / PUBLIC_KEY).exists() and public_key(folder) != verdict.key:
-            raise LedgerError(f"{folder / PUBLIC_KEY} is not the key that was given")
-        if ends:
-            _check_index(folder, ends, found, verdict.last)
+        workers = spare_cores() if len(segment_paths(folder)) > _FEW else 0
+        with ahead(_totals, [folder / INDEX], min(workers, 1, len(ends))) as totals:
+            with _auditing(verdict, before, against, progress) as audit:
+                found = _check_segments(segments(site), audit, verdict.key, workers)
+            if damage:
+                raise damage
+            if (folder / PUBLIC_KEY).exists() and public_key(folder) != verdict.key:
+                raise LedgerError(f"{folder / PUBLIC_KEY} is not the key that was given")
+            if ends and max(ends) >= max(found):
+                problem = f"is missing: {INDEX} shows that there was a later segment"
+                raise BadRecord(verdict.last + 1, problem)
+            if ends:
+                _check_index(ends, found, next(totals) or _totals(folder / INDEX))
     return verdict
 
 
@@ -88,48 +97,65 @@ def verify_export(
     return verdict
 
 
-def _check_segments(site: Path, audit: Audit) -> dict[int, tuple[Head, int]]:
-    """Gives each segment's end, and a sum over its commands that no order of reading changes."""
+def _check_segments(
+    paths: list[Path], audit: Audit, key: str, workers: int
+) -> dict[int, tuple[Head, int]]:
+    """Gives each segment's end, and a sum over its commands that no order of reading changes.
+
+    A worker can only vouch for a segment. The joins, and whatever is wrong, are judged here.
+    """
     found = {}
-    for path in segments(site):
-        first, before = int(path.stem), audit.head
-        try:
-            with closing(_stored(path)) as stored:
-                total = audit.read(stored, first)
-        except (BadRecord, WitnessError):
-            raise
-        except LedgerError as error:
-            raise BadRecord(audit.head.seq + 1, f"cannot be read: {error}") from error
-        if audit.head == before:
-            raise BadRecord(before.seq + 1, f"is missing: {path.name} is empty")
-        found[first] = audit.head, total
+    with ahead(partial(_alone, key), paths, workers) as stretches:
+        for path, stretch in zip(paths, stretches, strict=True):
+            first, before = int(path.stem), audit.head
+            try:
+                with closing(_stored(path, 1 if stretch else _BATCH)) as stored:
+                    total = audit.read(islice(stored, 1) if stretch else stored, first)
+            except (BadRecord, WitnessError):
+                raise
+            except LedgerError as error:
+                raise BadRecord(audit.head.seq + 1, f"cannot be read: {error}") from error
+            if audit.head == before:
+                raise BadRecord(before.seq + 1, f"is missing: {path.name} is empty")
+            total = audit.adopt(stretch) if stretch else total
+            found[first] = audit.head, total
     return found
 
 
-def _stored(segment: Path) -> Generator[Stored, None, None]:
+def _alone(key: str, segment: Path) -> Stretch:
+    with closing(_stored(segment, _BATCH)) as stored, closing(Witnesses((), key)) as none:
+        opening = next(stored)
+        audit = Audit(Verdict(key=key), _before(segment, opening[1]), none, None)
+        return audit.alone(opening, stored)
+
+
+def _stored(segment: Path, batch: int) -> Generator[Stored, None, None]:
     """As `reader.rows`, less the cost of an object for each."""
     with readable(segment) as path:
         start = -(2**63)
-        while len(found := query(path, _STORED, (start, _BATCH))) == _BATCH:
+        while len(found := query(path, _STORED, (start, batch))) == batch:
             yield from found
             start = found[-1][0] + 1
         yield from found
 
 
-def _check_index(
-    folder: Path, ends: dict[int, Head], found: dict[int, tuple[Head, int]], last: int
-) -> None:
-    if max(ends) >= max(found):
-        raise BadRecord(last + 1, f"is missing: {INDEX} shows that there was a later segment")
+def _totals(index: Path) -> dict[int, int]:
+    """By segment, the sum that `Audit.read` should give."""
     totals = defaultdict[int, int](int)
-    with readable(folder / INDEX) as path:
+    with readable(index) as path:
         after = "", 0
         while places := query(path, _PLACES, (*after, 8 * _BATCH)):
             for place in places:
                 totals[place[2]] += hash(place)
             after = places[-1][0], places[-1][3]
+    return totals
+
+
+def _check_index(
+    ends: dict[int, Head], found: dict[int, tuple[Head, int]], totals: dict[int, int]
+) -> None:
     for first, end in ends.items():
-        if found.get(first) != (end, totals[first]):
+        if found.get(first) != (end, totals.get(first, 0)):
             raise LedgerError(f"{INDEX} disagrees with the records of segment {first}; {REBUILD}")
 
 
