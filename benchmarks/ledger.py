@@ -1,5 +1,6 @@
 """Verifying, explaining and starting with a long ledger. LEDGER_RECORDS sets its length."""
 
+import compileall
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from hashlib import sha256
+from pathlib import Path
 from statistics import median
 
 from benchmarks.disk import folder_on_disk
@@ -19,19 +21,23 @@ from tests.harness.bench import wax_bench
 
 REPEATS = 3
 # A child's `ru_maxrss` would count what this process held when it forked.
-_WITH_PEAK = """import atexit, runpy, sys
-atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
+_WITH_PEAK = """import atexit, resource, runpy, sys
+def report():
+    sys.stderr.write(open("/proc/self/status").read())
+    sys.stderr.write(f"VmHWM: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss} kB")
+atexit.register(report)
 runpy.run_module("hardgate", run_name="__main__")"""
 
 
 def log(*words):
-    """What a whole `hardgate log` process printed, its seconds and its peak megabytes."""
+    """What a whole `hardgate log` process printed, its seconds and its largest process's MB."""
     start = time.perf_counter()
     command = [sys.executable, "-c", _WITH_PEAK, "log", *words]
     done = subprocess.run(command, capture_output=True, text=True)
     seconds = time.perf_counter() - start
     assert done.returncode == 0, done.stdout + done.stderr.partition("Name:")[0]
-    return done.stdout, seconds, int(re.search(r"VmHWM:\s*(\d+) kB", done.stderr)[1]) * 1024 / 1e6
+    peak = max(map(int, re.findall(r"VmHWM:\s*(\d+) kB", done.stderr)))
+    return done.stdout, seconds, peak * 1024 / 1e6
 
 
 def verifying(site, tenth):
@@ -50,8 +56,9 @@ def verifying(site, tenth):
 
 
 def explaining(site):
-    first, *_, last = segments(site)
-    stops = (one.data["stop"] for _, one in read_segment(first) if one.kind == "stop")
+    *finished, last = segments(site)
+    old = finished[len(finished) // 3]  # not the first, which has its files at hand
+    stops = (one.data["stop"] for _, one in read_segment(old) if one.kind == "stop")
     ids = {
         "an old command": command_id(0, 7),
         "a recent command": [r.data["id"] for _, r in read_segment(last) if r.kind == "decision"][
@@ -81,6 +88,8 @@ def seconds_to_serve(history):
 
 
 def measure():
+    for root in ("proto", "envelopes", "drivers", "gateway"):  # as installing does
+        compileall.compile_dir(Path(__file__).parents[1] / root, quiet=1)
     records = int(os.environ.get("LEDGER_RECORDS", "1000000"))
     site = long_ledger(max(records, 20_000))
     yield from verifying(site, long_ledger(records // 10))

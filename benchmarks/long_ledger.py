@@ -1,8 +1,10 @@
 """Builds a long ledger quickly: one spell of work by the real core, told again under new ids."""
 
+import re
 import shutil
 from contextlib import closing
 from dataclasses import replace
+from hashlib import sha256
 from unittest.mock import patch
 
 from hardgate.ledger import chain, signing
@@ -18,12 +20,14 @@ from tests.harness.programs import TOOLS
 COMMANDS, SECONDS_APART = 150, 0.5
 #: Seconds since 1970 at boot. It is in the past, so that a real start can follow.
 BOOTED = 1_700_000_000.0
+#: As the interlock draws one at each start, and puts before the counter in its ids.
+WORD = "5e1f07ad"
 PLANT = {**rig.OVEN_PLANT, "heater.temperature": 215}
 
 
 def long_ledger(records):
     """A site with at least so many records, and a last segment that is nearly full."""
-    if not (site := TOOLS / f"ledger-{records}-by-{chain.SEGMENT_RECORDS}").exists():
+    if not (site := TOOLS / f"ledger-{WORD}-{records}-by-{chain.SEGMENT_RECORDS}").exists():
         shutil.rmtree(draft := site.with_suffix(".new"), ignore_errors=True)
         with wax_bench(draft, start=False):
             pass
@@ -33,7 +37,12 @@ def long_ledger(records):
 
 
 def command_id(spell, number):
-    return f"s{spell}-melt-{number}"
+    return _drawn(spell, f"melt-{number}")
+
+
+def _drawn(spell, name):
+    """Like the random id that a client gives a command, so the index is as scattered."""
+    return sha256(f"{spell} {name}".encode()).hexdigest()[:16]
 
 
 def _spell(bench):
@@ -57,19 +66,24 @@ def _spell(bench):
     assert not bench.reset()
 
 
-def _renamed(fact, prefix):
+def _renamed(fact, spell, ids):
+    """The core's counter goes on from spell to spell, each of which takes so many `ids`."""
+
+    def own(id):
+        return re.sub(r"b1-(\d+)", lambda old: f"{WORD}-{int(old[1]) + spell * ids}", id)
+
     match fact:
         case facts.Requested(command=command):
-            renamed = replace(command, id=prefix + command.id, lease=prefix + command.lease)
+            renamed = replace(command, id=_drawn(spell, command.id), lease=own(command.lease))
             return replace(fact, command=renamed)
         case facts.Decided() | facts.Observed():
-            return replace(fact, id=prefix + fact.id)
+            return replace(fact, id=_drawn(spell, fact.id))
         case facts.Leased() | facts.LeaseEnded():
-            return replace(fact, lease=prefix + fact.lease)
+            return replace(fact, lease=own(fact.lease))
         case facts.Stopped():
-            return replace(fact, stop=replace(fact.stop, id=prefix + fact.stop.id))
+            return replace(fact, stop=replace(fact.stop, id=own(fact.stop.id)))
         case facts.Cleared():
-            return replace(fact, stop=prefix + fact.stop)
+            return replace(fact, stop=own(fact.stop))
     return fact
 
 
@@ -82,13 +96,15 @@ def _write(site, records):
     bench.recorded()
     begin, spell = bench.ledger[:opening], bench.ledger[opening:]
     period, memory = bench.time - spell[0][0] + 1, bench.core.journal.memory
+    ids = int(bench.state.new_id().rpartition("-")[2])
     with patch.object(chain, "_now", return_value=_at(0.0)):
         ledger = chain.Chain(ledger_folder(site.folder))
     with closing(ledger):
         scribe = _Scribe(ledger)
-        scribe.tell([(0.0, facts.Started(site.settings.name, "0", "b1")), *begin])
+        scribe.tell([(0.0, facts.Started(site.settings.name, "0", WORD))])
+        scribe.tell([(t, _renamed(fact, 0, ids)) for t, fact in begin])
         for turn in range(records):
-            scribe.tell([(t + turn * period, _renamed(fact, f"s{turn}-")) for t, fact in spell])
+            scribe.tell([(t + turn * period, _renamed(fact, turn, ids)) for t, fact in spell])
             held = ledger.head.seq - ledger.segment.first
             if held + len(spell) >= chain.SEGMENT_RECORDS:
                 if ledger.head.seq >= records:
