@@ -1,0 +1,118 @@
+"""The short run of the campaign on the virtual clock, and the proof that its judge can see."""
+
+from dataclasses import replace
+
+import pytest
+
+from campaign.virtual import judge, wolves
+from campaign.virtual.scenario import CRASH, play, story
+from hardgate_envelopes import admission, decision, stops
+from hardgate_envelopes.authority.leases import Leases
+from hardgate_envelopes.core import Core
+from hardgate_envelopes.facts import Decided
+from hardgate_envelopes.journal import Journal
+from hardgate_envelopes.latch import Latch
+from hardgate_envelopes.values import Refusal
+
+SEED = 1
+
+
+def kinds_found(wanted, guarded=True):
+    """Plays until all that is wanted has been found."""
+    found = set()
+    for number in range(120):
+        found.update(kind for kind, _ in play(SEED, number, guarded).findings)
+        if found.issuperset(wanted):
+            break
+    return found
+
+
+def test_no_promise_is_broken_and_nobody_cries_wolf():
+    worlds = [play(SEED, number) for number in range(60)]
+    for world in worlds:
+        assert not world.findings, story(world)
+    for reached in ("plainly good commands", "outcome: confirmed", "fault: kill", "trip: a fault"):
+        assert any(world.counts[reached] for world in worlds), reached
+
+
+def test_a_seed_tells_the_same_story_again():
+    assert story(play(SEED, 5)) == story(play(SEED, 5)) != story(play(SEED + 1, 5))
+
+
+def test_the_same_agents_break_every_promise_without_hardgate():
+    found = kinds_found(judge.VIOLATIONS, guarded=False)
+    assert found.issuperset(judge.VIOLATIONS)
+    assert CRASH not in found
+
+
+def ignore_the_limits(patch):
+    patch(decision, "_limits", lambda *_: ())
+
+
+def forget_the_ids(patch):
+    submit = admission.submit
+    patch(admission, "submit", lambda *given: submit(*given[:4], ()))
+
+
+def record_other_values(patch):
+    take = Journal.take
+
+    def emptied(journal):
+        return [replace(f, values={}) if isinstance(f, Decided) else f for f in take(journal)]
+
+    patch(Journal, "take", emptied)
+
+
+def ignore_the_latch(patch):
+    patch(Latch, "holding", lambda *_: None)
+
+
+def accept_any_lease(patch):
+    find = Leases.find
+
+    def anybodys(leases, now, lease_id, name, device=""):
+        return leases.held.get(device) or find(leases, now, lease_id, name, device)
+
+    patch(Leases, "find", anybodys)
+
+
+def skip_the_safe_steps_on_a_lapse(patch):
+    make_safe = stops.make_safe
+
+    def careless(state, now, device, occasion, why):
+        if occasion == "lapse":
+            return stops._end_lease(state, now, device, why)
+        return make_safe(state, now, device, occasion, why)
+
+    patch(stops, "make_safe", careless)
+
+
+def refuse_everything(patch):
+    patch(decision, "_limits", lambda *_: [Refusal("no", "no")])
+
+
+def trip_for_nothing(patch):
+    observe = Core.observe
+
+    def aged(core, now, device, samples, asked):
+        observe(core, now, device, samples, asked - 60)
+
+    patch(Core, "observe", aged)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "kind"),
+    [
+        (ignore_the_limits, judge.OUTSIDE),
+        (forget_the_ids, judge.TWICE),
+        (record_other_values, judge.UNRECORDED),
+        (ignore_the_latch, judge.STOPPED),
+        (accept_any_lease, judge.UNLEASED),
+        (skip_the_safe_steps_on_a_lapse, judge.UNSAFE),
+        (refuse_everything, wolves.REFUSED),
+        (trip_for_nothing, wolves.TRIPPED),
+    ],
+)
+def test_the_judge_notices_a_broken_core(monkeypatch, sabotage, kind):
+    sabotage(monkeypatch.setattr)
+    assert kind in kinds_found([kind])
