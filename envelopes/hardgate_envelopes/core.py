@@ -122,9 +122,9 @@ class Core:
 
     def observe(self, now: Now, device: str, samples: Mapping[str, Sample], asked: float) -> None:
         """Takes one poll's answers, by the points' short names."""
-        state = self.state
-        points = [f"{device}.{short}" for short in samples]
-        for point, sample in zip(points, samples.values(), strict=True):
+        state, points = self.state, []
+        for short, sample in samples.items():
+            points.append(point := f"{device}.{short}")
             state.readings.store(point, sample, asked)
         self.link(now, device, "")
         for point in filter(state.rules.catalog.targets.__contains__, points):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from hardgate_envelopes.catalog import Catalog, device_of
 from hardgate_envelopes.conditions import View
@@ -12,10 +12,12 @@ from hardgate_envelopes.units import show_duration
 from hardgate_envelopes.values import Given, Quality, Reading, Refusal, Sample, Value
 
 
-class _Latest(NamedTuple):
-    value: Value | None
+@dataclass(slots=True)
+class _Latest:
+    max_age: float
+    value: Value | None = None
     #: When it was asked for: a reply may be any part of its round trip old.
-    at: float
+    at: float = -math.inf
     fault: str = ""
 
 
@@ -28,7 +30,7 @@ class Readings:
         self._catalog = catalog
         self.plausible = plausible
         self._written: dict[str, Value] = {}
-        self._latest = dict.fromkeys(catalog.points, _Latest(None, -math.inf))
+        self._latest = {point: _Latest(catalog.max_age.get(point, 0.0)) for point in catalog.points}
         self._changed = dict.fromkeys(catalog.points, -math.inf)
         self._ordered = dict.fromkeys(catalog.devices, -math.inf)
         #: Why each device's last poll failed, or "" if it was answered. A failed poll leaves the
@@ -36,19 +38,19 @@ class Readings:
         self.link_faults = dict.fromkeys(catalog.devices, "not reached yet")
 
     def store(self, point: str, sample: Sample, asked: float) -> None:
-        value, fault = None, sample.fault
-        if sample.raw is not None and not fault:
+        value, (raw, fault, age) = None, sample
+        if raw is not None and not fault:
             try:
-                value = self._catalog.points[point].decode(sample.raw)
+                value = self._catalog.points[point].decode(raw)
             except ValueError as error:
                 fault = str(error)
         if value is not None and (span := self.plausible.get(point)) and not span.admits(value):
             shown = Given(value, self._catalog.points[point].unit.symbol)
             value, fault = None, f"{shown} is not plausible: it should be {span}"
-        at, before = asked - max(sample.age, 0.0), self._latest[point]
-        if value == before.value:  # a pushed value that is fetched again must not grow older
-            at = max(at, before.at)
-        self._latest[point] = _Latest(value, at, fault[:300])
+        at, latest = asked if age <= 0 else asked - age, self._latest[point]
+        if at < latest.at and value == latest.value:
+            at = latest.at  # a pushed value that is fetched again must not grow older
+        latest.value, latest.at, latest.fault = value, at, fault[:300]
 
     def touch(self, points: Iterable[str], at: float) -> None:
         """Something was sent that may change these: what was read before tells nothing now."""
@@ -80,12 +82,13 @@ class Readings:
         return self._latest[point].at
 
     def stale_at(self, point: str) -> float:
-        return self._latest[point].at + self._catalog.max_age.get(point, 0.0)
+        latest = self._latest[point]
+        return latest.at + latest.max_age
 
     def value(self, point: str, now: float, since: float = -math.inf) -> Value | None:
         """The value if it is good, and was asked for no earlier than `since`."""
         latest = self._latest[point]
-        return latest.value if since <= latest.at and now < self.stale_at(point) else None
+        return latest.value if since <= latest.at and now < latest.at + latest.max_age else None
 
     def view(self, now: float) -> View:
         return lambda point: self.value(point, now)
@@ -100,17 +103,19 @@ class Readings:
         return self.value(point, now, max(self._changed[point], ordered))
 
     def show(self, points: Iterable[str], now: float) -> tuple[Reading, ...]:
-        return tuple(self._show(point, now) for point in points)
+        return tuple([self._show(point, now) for point in points])
 
     def _show(self, point: str, now: float) -> Reading:
-        value, at, detail = self._latest[point]
-        link = self.link_faults[device_of(point)]
+        latest = self._latest[point]
+        value, at, detail = latest.value, latest.at, latest.fault
         quality: Quality = "good"
-        if value is None:
-            quality, detail = ("bad", detail) if at > -math.inf else ("missing", detail or link)
-        elif now >= self.stale_at(point):
-            max_age = show_duration(self._catalog.max_age[point])
-            quality, detail = "stale", link or f"older than {max_age}"
+        if value is None and at > -math.inf:
+            quality = "bad"
+        elif value is None:
+            quality, detail = "missing", detail or self.link_faults[device_of(point)]
+        elif now >= at + latest.max_age:
+            link = self.link_faults[device_of(point)]
+            quality, detail = "stale", link or f"older than {show_duration(latest.max_age)}"
         age = round(now - at, 6) if at > -math.inf else None
         return Reading(point, value, self._catalog.points[point].unit.symbol, quality, age, detail)
 

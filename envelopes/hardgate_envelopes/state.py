@@ -45,6 +45,8 @@ class State:
         self.vigils: defaultdict[str, Vigil] = defaultdict(Vigil)
         #: By writable point: the value against which a change is noticed, and its latest reading.
         self.baselines: dict[str, tuple[Value, float]] = {}
+        #: By writable point: the last value that was found inside the limits, and by which rules.
+        self.inside: dict[str, tuple[Value, Rules]] = {}
         #: By device and point: what other hands have left outside the limits.
         self.out_of_bounds: defaultdict[str, dict[str, Refusal]] = defaultdict(dict)
         #: The devices whose safe steps wait for a person to give them back, and why they are due.

@@ -199,7 +199,12 @@ class Variable(Model):
         return inexact(wanted if self.decimals is None else round(wanted, self.decimals))
 
     def _scaled(self, raw: float) -> float:
-        (scale, offset, under), (top, bottom) = self._line, ratio(float(raw))  # it may be an enum
+        number, (scale, offset, under) = float(raw), self._line  # it may be an enum
+        # Every reading comes this way, and most need no decimal digits worked out.
+        if scale == under and not offset:
+            return number + 0.0  # never -0.0
+        whole = number.is_integer() and abs(number) <= _WHOLE
+        top, bottom = (int(number), 1) if whole else ratio(number)
         try:
             return (top * scale + offset * bottom) / (bottom * under)
         except OverflowError:
@@ -207,13 +212,14 @@ class Variable(Model):
 
     def decode(self, raw: Raw) -> bool | float | str:
         """The value that a raw one stands for. Raises `ValueError` if it stands for none."""
-        match self.kind, raw:
-            case "boolean", bool():
-                return raw
-            case "text", str():
-                return raw[:MAX_TEXT]
-            case "choice", _ if str(raw) in self._names:
-                return self._names[str(raw)]
-            case "number", int() | float() if not isinstance(raw, bool) and abs(raw) <= LARGEST:
+        kind = self.kind
+        if kind == "number" and isinstance(raw, (int, float)):
+            if not isinstance(raw, bool) and abs(raw) <= LARGEST:
                 return self._scaled(raw)
+        elif kind == "boolean" and isinstance(raw, bool):
+            return raw
+        elif kind == "text" and isinstance(raw, str):
+            return raw[:MAX_TEXT]
+        elif kind == "choice" and str(raw) in self._names:
+            return self._names[str(raw)]
         raise ValueError(f"the device gave {raw!r:.80}, which is no {self.kind} of this point")

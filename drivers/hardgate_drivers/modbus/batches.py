@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from hardgate_drivers.contract import LinkError
 from hardgate_drivers.modbus import requests
 from hardgate_drivers.modbus.config import ModbusDevice
+from hardgate_drivers.modbus.registers import reader
 from hardgate_drivers.streams import now
 from hardgate_envelopes.values import Sample
 
@@ -32,6 +33,22 @@ def read_request(config: ModbusDevice, names: Names) -> requests.Request:
     """For points in the order of their addresses."""
     table, start = config.points[names[0]].place
     return requests.read(table, start, max(config.points[n].span.stop for n in names) - start)
+
+
+class Fetch:
+    """The request for some points, and the way from its reply to their samples."""
+
+    def __init__(self, config: ModbusDevice, names: Names) -> None:
+        self.request = read_request(config, names)
+        self._table, first = config.points[names[0]].place
+        self._points = [
+            (name, reader(point), slice(point.span.start - first, point.span.stop - first))
+            for name, point in ((name, config.points[name]) for name in names)
+        ]
+
+    def samples(self, data: bytes) -> dict[str, Sample]:
+        words = requests.entries(self._table, data)
+        return {name: read(words[place]) for name, read, place in self._points}
 
 
 class Batch:

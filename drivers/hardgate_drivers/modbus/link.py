@@ -5,10 +5,10 @@ from functools import partial
 
 from hardgate_drivers.contract import Link, LinkError, NotSentError
 from hardgate_drivers.modbus import advice, requests
-from hardgate_drivers.modbus.batches import Batch, Names, plan, read_request
+from hardgate_drivers.modbus.batches import Batch, Fetch, Names, plan
 from hardgate_drivers.modbus.config import LINE_KEYS, ModbusDevice, check_no_overlap
 from hardgate_drivers.modbus.points import ModbusAction, ModbusPoint
-from hardgate_drivers.modbus.registers import from_registers, to_registers
+from hardgate_drivers.modbus.registers import to_registers
 from hardgate_drivers.modbus.rtu import RtuWire
 from hardgate_drivers.modbus.tcp import TcpWire
 from hardgate_drivers.streams import now
@@ -30,6 +30,8 @@ class ModbusLink(Link[ModbusDevice]):
             if len({getattr(config, key) for config in line}) > 1:
                 raise ValueError(f"{', '.join(devices)} share a line, and need the same {key}")
         self._wire = RtuWire() if line else TcpWire()
+        #: By device and points. Only batches, their parts and single points are ever read.
+        self._fetches: dict[tuple[str, Names], Fetch] = {}
         self._batches = {
             (device, names): Batch(names)
             for device, config in devices.items()
@@ -47,11 +49,10 @@ class ModbusLink(Link[ModbusDevice]):
         return plan(self.devices[device])
 
     def read(self, device: str, points: Names) -> Mapping[str, Sample]:
-        config = self.devices[device]
         if len(points) == 1:
-            return self._fetch(config, points)
+            return self._fetch(device, points)
         batch = self._batches[device, points]
-        return batch.read(partial(self._fetch, config), now() + config.timeout)
+        return batch.read(partial(self._fetch, device), now() + self.devices[device].timeout)
 
     def write(self, device: str, point: str, raw: Raw) -> None:
         config = self.devices[device]
@@ -87,11 +88,11 @@ class ModbusLink(Link[ModbusDevice]):
     def close(self) -> None:
         self._wire.close()
 
-    def _fetch(self, config: ModbusDevice, names: Names) -> Mapping[str, Sample]:
-        table, start = config.points[names[0]].place
-        words = requests.entries(table, self._wire.exchange(config, read_request(config, names)))
-        points = ((name, config.points[name]) for name in names)
-        return {n: from_registers(p, [words[at - start] for at in p.span]) for n, p in points}
+    def _fetch(self, device: str, names: Names) -> Mapping[str, Sample]:
+        config = self.devices[device]
+        if not (fetch := self._fetches.get((device, names))):
+            fetch = self._fetches[device, names] = Fetch(config, names)
+        return fetch.samples(self._wire.exchange(config, fetch.request))
 
     def _store(
         self, config: ModbusDevice, target: ModbusPoint | ModbusAction, words: list[int]

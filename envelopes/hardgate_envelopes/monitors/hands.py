@@ -6,7 +6,7 @@ from hardgate_envelopes.catalog import device_of
 from hardgate_envelopes.facts import Changed, Tripped
 from hardgate_envelopes.monitors.tripping import trip
 from hardgate_envelopes.state import State
-from hardgate_envelopes.values import Given, Now
+from hardgate_envelopes.values import Given, Now, Refusal, Value
 
 
 def follow(state: State, now: Now, point: str) -> None:
@@ -27,7 +27,7 @@ def notice(state: State, now: Now, point: str) -> None:
         return
     device, read_at = device_of(point), readings.read_at(point)
     before, then = state.baselines.setdefault(point, (value, read_at))
-    if outside := state.rules.outside(point, {"value": value}):
+    if outside := _outside(state, point, value):
         state.out_of_bounds[device][point] = outside  # even if it was so before we started
         if state.changing(point):  # it may be on its way, so it is judged where it comes to rest
             return
@@ -51,6 +51,16 @@ def notice(state: State, now: Now, point: str) -> None:
         )
     elif device in state.rules.ends_lease and device in state.leases.held:
         stops.make_safe(state, now, device, "lapse", why)
+
+
+def _outside(state: State, point: str, value: Value) -> Refusal | None:
+    """Most polls show the value that the last did, which the same rules need not judge again."""
+    judged, rules = state.inside.get(point, (None, None))
+    if judged == value and rules is state.rules:
+        return None
+    if not (outside := state.rules.outside(point, {"value": value})):
+        state.inside[point] = value, state.rules
+    return outside
 
 
 def take_back(state: State, now: Now) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from hardgate_envelopes.catalog import Catalog
 from hardgate_envelopes.conditions import Condition, View
@@ -27,11 +28,11 @@ class SafeStep:
     when: Condition | None
     needs_earlier: bool
 
-    @property
+    @cached_property
     def proof(self) -> Condition | None:
         return self.does.target.proof if isinstance(self.does, Send) else self.does
 
-    @property
+    @cached_property
     def concerns(self) -> tuple[str, ...]:
         """Its target, and the points that show its result."""
         own = (self.does.target.name,) if isinstance(self.does, Send) else ()

@@ -1,8 +1,7 @@
 """One link and its thread. Besides the site's routines, only `_send` changes a device."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from hardgate.interlock.clock import boot_time
@@ -13,15 +12,35 @@ from hardgate_drivers.session import Session
 from hardgate_envelopes.executions import Execution
 from hardgate_envelopes.values import Delivery, Order, Sample
 
+_LEFT_OUT = Sample(None, "left out of the reply")
+
+
+class _Driver:
+    """Around each use of a link: a driver's own bug is an exchange of unknown outcome, and must
+    not end the others."""
+
+    def __init__(self, link: Link[Any]) -> None:
+        self._link = link
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, LinkError):
+            with suppress(Exception):
+                self._link.close()
+            raise NoAnswerError(f"the driver failed with {type(error).__name__}") from error
+
 
 class Bus:
     def __init__(self, link: Link[Any], engine: Engine) -> None:
         self._link, self._engine, self._core = link, engine, engine.core
         self._session = Session(link, engine.core.state.rules.catalog)
-        devices = link.devices.items()
+        self._driver = _Driver(link)
+        devices, site = link.devices.items(), list(engine.core.state.rules.catalog.devices)
         self.turns = Turns(
             [
-                Poll(name, points, device.poll)
+                Poll(name, points, device.poll, site.index(name) / len(site))
                 for name, device in devices
                 for points in link.batches(name) or [()]  # with nothing to read, only connect
             ],
@@ -74,7 +93,7 @@ class Bus:
                 self._read(work.device, work.points, for_safety=isinstance(work, SafeWork))
             self.turns.give_back()
         if self.turns.held_since is None:
-            with suppress(LinkError), self._driver():
+            with suppress(LinkError), self._driver:
                 self._link.close()
 
     def _safe_step(self, device: str) -> None:
@@ -96,7 +115,7 @@ class Bus:
             wanted = self._core.may_feed(now, device) and not self.turns.silent(device)
         if wanted and not self._prepare(device):
             try:
-                with self._driver():
+                with self._driver:
                     self._session.feed(device)
             except LinkError as error:
                 self._unanswered(device, (), error)
@@ -107,7 +126,7 @@ class Bus:
         keeper = self._core.state.keepers.get(device)  # one flag, which needs no lock
         starve = keeper is not None and keeper.failed
         try:
-            with self._driver():
+            with self._driver:
                 for action in self._session.prepare(device, for_safety=for_safety, starve=starve):
                     sent += filter(None, [action])
                     if give_way and self.turns.urgent:
@@ -122,7 +141,7 @@ class Bus:
 
     def _send(self, order: Order) -> tuple[Delivery, str]:
         try:
-            with self._driver():
+            with self._driver:
                 if order.operation == "write":
                     raw = order.raw["value"]
                     assert not isinstance(raw, tuple)
@@ -145,11 +164,9 @@ class Bus:
             return False
         asked = boot_time()
         try:
-            with self._driver():
+            with self._driver:
                 got = self._link.read(device, points) if points else {}
-            samples = {
-                name: got.get(name, Sample(None, "left out of the reply")) for name in points
-            }
+            samples = {name: got.get(name, _LEFT_OUT) for name in points}
         except RejectedError as error:
             samples = dict.fromkeys(points, Sample(None, str(error)))
         except LinkError as error:
@@ -178,15 +195,3 @@ class Bus:
     def _own(device: str, points: tuple[str, ...]) -> list[str]:
         """The short names of those on this device. Any others are hurried by the core."""
         return [name.partition(".")[2] for name in points if name.startswith(f"{device}.")]
-
-    @contextmanager
-    def _driver(self) -> Iterator[None]:
-        """A driver's own bug is an exchange of unknown outcome, and must not end the others."""
-        try:
-            yield
-        except LinkError:
-            raise
-        except Exception as error:
-            with suppress(Exception):
-                self._link.close()
-            raise NoAnswerError(f"the driver failed with {type(error).__name__}") from error

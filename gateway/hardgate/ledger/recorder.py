@@ -5,7 +5,6 @@ import threading
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -36,7 +35,8 @@ class Recorder:
         self._rows: deque[tuple[float, tuple[Reading, ...]]] = deque(maxlen=_MAX_ROWS)
         self._keep: set[int] = set()
         self._minute: int | None = None
-        self._last: dict[str, Reading] = {}
+        #: By point: all that its last cell said but the age.
+        self._last: dict[str, object] = {}
         self._last_wall = 0.0
         self._wake, self._closing = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
@@ -86,17 +86,14 @@ class Recorder:
         full = _minute(wall) != self._minute
         if full:
             self._minute, self._last = _minute(wall), {}
-        changed = []
-        for reading in readings:
-            if self._last.get(reading.point) != (ageless := replace(reading, age=None)):
-                self._last[reading.point] = ageless
-                changed.append(reading)
-        if full or changed or abs(wall - self._last_wall) >= _PULSE_SECONDS:
+        cells = []
+        for r in readings:
+            if self._last.get(r.point) != (ageless := (r.value, r.unit, r.quality, r.detail)):
+                self._last[r.point] = ageless
+                age = r.age and round(r.age * 1000) / 1000
+                cells.append((r.point, r.value, r.unit, r.quality, age, r.detail))
+        if full or cells or abs(wall - self._last_wall) >= _PULSE_SECONDS:
             self._last_wall = wall
-            cells = [
-                (r.point, r.value, r.unit, r.quality, r.age and round(r.age, 3), r.detail)
-                for r in changed
-            ]
             # The newline comes first, so that a row torn by a crash does not spoil the next.
             with (self._folder / f"{self._minute}.jsonl").open("ab") as file:
                 file.write(b"\n" + encode((VERSION, round(wall, 3), full, cells)))
