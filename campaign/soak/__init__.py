@@ -89,7 +89,7 @@ def tabulate(names, rows):
 
 
 def uncaused(fact):
-    """The plant never changes and the agent never goes quiet, so only the load's own stops count."""
+    """The plant never changes and the agent never goes quiet, so only a drill has a cause."""
     match fact:
         case Tripped():
             return f"trip of {fact.rule}"

@@ -1,0 +1,83 @@
+"""Modbus TCP and RTU: a reply is taken if and only if it is exactly the one that fits.
+
+An input is the request's number, flags, the size of the pieces, and the reply.
+"""
+
+import struct
+
+from campaign.fuzz.script import Scripted, check_reading
+from hardgate_drivers.contract import LinkError, RejectedError
+from hardgate_drivers.modbus import requests
+from hardgate_drivers.modbus.config import ModbusDevice
+from hardgate_drivers.modbus.points import FORMATS, ModbusPoint
+from hardgate_drivers.modbus.registers import from_registers
+from hardgate_drivers.modbus.rtu import RtuWire
+from hardgate_drivers.modbus.tcp import TcpWire
+
+RTU, FRAME_IT = 1, 2
+#: Each request, with how its reply begins by the standard, and how many bytes of data follow.
+REQUESTS = [
+    (requests.read("holding", 0, 4), b"\x03\x08", 8),
+    (requests.read("input", 7, 1), b"\x04\x02", 2),
+    (requests.read("coil", 0, 9), b"\x01\x02", 2),
+    (requests.write("coil", 1, [1], multiple=False), b"\x05\x00\x01\xff\x00", 0),
+    (requests.write("holding", 2, [400], multiple=False), b"\x06\x00\x02\x01\x90", 0),
+    (requests.write("holding", 2, [1, 2], multiple=True), b"\x10\x00\x02\x00\x02", 0),
+    (requests.write_bits(3, 0x00F0, 0x0010), b"\x16\x00\x03\xff\x0f\x00\x10", 0),
+]
+POINTS = [ModbusPoint(holding=0, type="int16", scale=1e305)] + [
+    ModbusPoint(
+        holding=0, type=kind, **({"word_order": "little"} if struct.calcsize(f) > 2 else {})
+    )
+    for kind, f in FORMATS.items()
+]
+#: Nothing is ever opened.
+DEVICE = ModbusDevice(driver="modbus", address="tcp://127.0.0.1:1", device_id=1)
+
+
+def framed(pdu, rtu):
+    """Written from the standard, so that it shares no mistake with the driver."""
+    if not rtu:
+        return struct.pack(">HHHB", 1, 0, len(pdu) + 1, 1) + pdu
+    crc = 0xFFFF
+    for byte in b"\x01" + pdu:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0xA001 if crc & 1 else 0)
+    return b"\x01" + pdu + crc.to_bytes(2, "little")
+
+
+SEEDS = [
+    bytes([number, flags, 255]) + (pdu if flags & FRAME_IT else framed(pdu, flags & RTU))
+    for number, (_, start, size) in enumerate(REQUESTS)
+    for pdu in (start + b"\x7f\xc0\xff\xf0\x00\x00\x7f\xf0"[:size], bytes([start[0] | 0x80, 2]))
+    for flags in range(4)
+]
+
+
+def check(data):
+    number, flags, piece = data[:3].ljust(3)
+    (request, start, size), rtu = REQUESTS[number % len(REQUESTS)], flags & RTU
+    reply = framed(data[3:], rtu) if flags & FRAME_IT else data[3:]
+    wire = RtuWire() if rtu else TcpWire()
+    wire._stream, wire._echoless = (stream := Scripted([reply], piece + 1)), True
+
+    def news(length):
+        return stream.taken[: len(stream.taken) - 2 * rtu][-length:] if length else b""
+
+    try:
+        got = wire.exchange(DEVICE, request)
+    except LinkError as error:
+        assert str(error).isprintable()
+        assert stream.taken != framed(start + news(size), rtu) or len(news(size)) < size
+        if isinstance(error, RejectedError):
+            assert stream.taken == framed(bytes([start[0] | 0x80]) + news(1), rtu)
+        return
+    finally:
+        assert stream.sent == [framed(request.pdu, rtu)]
+    assert len(got) == size
+    assert stream.taken == framed(start + got, rtu)
+    for point in POINTS if size == 8 else ():
+        sample = from_registers(point, requests.entries("holding", got)[: point.width])
+        if not sample.fault:
+            check_reading(point, sample.raw)

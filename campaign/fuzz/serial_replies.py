@@ -1,0 +1,59 @@
+"""Serial and SCPI replies, through the real link with the shipped profiles.
+
+An input is the exchange's number, the size of the pieces, and the replies with | between them.
+"""
+
+import re
+
+from campaign.fuzz.script import Scripted, check_reading
+from hardgate.site.loading import load
+from hardgate_drivers.contract import LinkError
+from hardgate_drivers.serial.config import SerialDevice
+from hardgate_drivers.serial.link import SerialLink
+from tests.harness.bench import EXAMPLES
+
+EXCHANGES = [
+    (config, name, writing)
+    for site in ("overnight-reaction", "power-supply")
+    for config in load(EXAMPLES / site).devices.values()
+    if isinstance(config, SerialDevice)
+    for name, point in config.points.items()
+    for writing in (False, True)
+    if (point.writable and point.kind != "choice" if writing else point.readable)
+]
+_REPLIES = (b"21.5", b"1", b"+9.9E37", b"40.0 1", b"\x0200S", b"\x0200SI1.000W0.000ML")
+_QUEUES = (b'0,"No error"', b'-222,"Data out of range"')
+SEEDS = [
+    bytes([number, 255]) + b"||" * writing + reply + config.read_terminator.encode()
+    for number, (config, _, writing) in enumerate(EXCHANGES)
+    for reply in (_QUEUES if writing else _REPLIES)
+]
+
+
+def check(data):
+    number, piece = data[:2].ljust(2)
+    config, name, writing = EXCHANGES[number % len(EXCHANGES)]
+    point, link = config.points[name], SerialLink({"d": config})
+    stream = link._line._stream = Scripted(data[2:].split(b"|"), piece + 1)
+    try:
+        if writing:
+            link.write("d", name, True if point.kind == "boolean" else 20)
+            assert not config.error_queue or re.search(rb"(?<![1-9])0 *,", stream.taken)
+            return
+        sample = link.read("d", (name,))[name]
+    except LinkError as error:
+        assert str(error).isprintable()
+        return
+    finally:
+        assert len(set(stream.sent)) == len(stream.sent), "a request was sent twice"
+    *lines, rest = stream.taken.split(config.read_terminator.encode())
+    (line,) = filter(bytes.strip, [*lines, rest])  # exactly one, and it is whole
+    assert line in lines
+    if sample.fault:
+        assert sample.raw is None
+        assert sample.fault.isprintable()
+        return
+    if point.kind == "number":
+        written = re.findall(rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", line)
+        assert sample.raw in map(float, written), "the number is not one that the device sent"
+    check_reading(point, sample.raw)
