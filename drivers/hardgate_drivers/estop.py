@@ -52,7 +52,7 @@ def _read(frame: bytes) -> Frame:
     known = relay < len(_RELAYS) and cause < len(_CAUSES) and not active >> len(_CAUSES)
     if protocol != PROTOCOL or not known:
         raise OSError(f"its reports are not those of protocol {PROTOCOL}; flash it again")
-    symbol = unit.rstrip(b"\0").decode("ascii", "replace")
+    symbol = "".join(chr(byte) if 32 <= byte < 127 else "\ufffd" for byte in unit.rstrip(b"\0"))
     report = Report(
         ".".join(map(str, version)),
         _RELAYS[relay],

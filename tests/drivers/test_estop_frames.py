@@ -113,3 +113,8 @@ def test_a_report_that_is_not_understood_is_a_fault_and_not_a_guess(odd):
 def test_an_answer_carries_the_response_and_our_own_challenge(run, word):
     body = bytes.fromhex(f"4841 {word} 48477154 01020304")
     assert answer(0x80000001, 0x01020304, run=run) == sealed(body)
+
+
+def test_a_unit_brings_no_control_character_to_whoever_shows_it():
+    [frame] = take(bytearray(sealed(report()[:-2].replace(b"degC\0\0", b"\x1b[2J\nC"))))
+    assert frame.report.limit.unit == "\ufffd[2J\ufffdC"
