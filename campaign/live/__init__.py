@@ -38,8 +38,7 @@ def run(args):
     began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="hardgate-live-"))
     season = Season(stories, folder, args.slack, verbose=bool(args.only))
     endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    # A story is played to its end, which thaws and ends its processes.
-    handlers = {one: signal.signal(one, lambda *_: season.waiting.clear()) for one in endings}
+    handlers = {one: signal.signal(one, season.interrupt) for one in endings}
     try:
         season.run(args.jobs)
     finally:
@@ -61,9 +60,15 @@ class Season:
     """Plays stories on a few stages. One on which a story has failed is kept as it is."""
 
     def __init__(self, stories, folder, slack, verbose=False):
-        self.waiting, self.plays, self.failures, self.unfinished = deque(stories), [], [], 0
+        self.plays, self.failures, self.unfinished = [], [], 0
+        self._waiting = deque(stories)
         self._folder, self._slack, self._verbose = folder, slack, verbose
-        self._total, self._lock = len(stories), threading.Lock()
+        self._total, self._lock, self._interrupted = len(stories), threading.Lock(), False
+
+    def interrupt(self, *_):
+        """The stories under way go on to their end, which thaws and ends their processes."""
+        self._interrupted = True
+        self._waiting.clear()
 
     def run(self, jobs):
         with ThreadPoolExecutor(jobs) as pool:
@@ -72,7 +77,7 @@ class Season:
 
     def _next(self):
         try:
-            return self.waiting.popleft()
+            return self._waiting.popleft()
         except IndexError:
             return None
 
@@ -88,6 +93,8 @@ class Season:
             play.run()
         except Exception:
             problems.append(traceback.format_exc())
+        if self._interrupted:  # Ctrl-C has reached the site and its devices too
+            return False
         with self._lock:
             self.plays.append(play)
             self.unfinished += len(problems)

@@ -1,5 +1,6 @@
 """What goes wrong, and what the promises then demand. Each fault lasts for a `with` block."""
 
+import re
 import shutil
 import signal
 import threading
@@ -12,7 +13,7 @@ from campaign.live.agents import Agent
 from campaign.live.stage import attempt, send
 from hardgate.client import HardgateError, connect
 from tests.harness.peers import float32
-from tests.harness.waiting import boottime
+from tests.harness.waiting import boottime, until
 
 # The site's timers, restated, in seconds; and what a Python process gets for starting.
 SILENCE, WATCHDOG, MAX_AGE, TIMEOUT, STALL, START = 2, 3, 2, 1, 2, 3
@@ -179,6 +180,21 @@ def half_written(then, play):
         path.write_text(whole)
 
 
+@contextmanager
+def limits_cut_off(play):
+    """Unlike most halves of a file, this one is valid, and the next interlock gets to read it."""
+    site, stage, path = play.site, play.stage, play.site.folder / "envelope.toml"
+    whole, said = path.read_text(), len(site.errors)
+    path.write_text(whole.partition("[limits.")[0])
+    send(stage.pid("interlock"), signal.SIGKILL)
+    stage.spoilt_for_the_next = True
+    try:
+        yield
+        until(lambda: re.search("interlock_ready|interlock exited", site.errors[said:]), 60)
+    finally:
+        path.write_text(whole)
+
+
 def _killed(name, claims, *terms, **more):
     strike = partial(signalled, name, signal.SIGKILL)
     return Fault(f"{name} killed", strike, claims, *terms, **more)
@@ -245,4 +261,5 @@ FAULTS = [
     _files("reload", lasts=0.1),
     _files("crash", BOTH, START, "certain"),
     _files("safe", BOTH, START, "certain"),
+    Fault("limits cut off, crash", limits_cut_off, "keeper disk", BOTH, START, "certain"),
 ]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from campaign.live.agents import Agent, MortalAgent
-from campaign.live.faults import BOTH, HEATER, START, TIMEOUT, bad_disk
+from campaign.live.faults import BOTH, HEATER, TIMEOUT, bad_disk
 from campaign.live.judge import UNSAFE, Judge, decoded
 from campaign.live.stage import attempt
 from campaign.live.stories import MOMENTS
@@ -104,11 +104,9 @@ class Play:
     def _aftermath(self, devices):
         """The agent carries on as if nothing had happened, and the devices must stay safe."""
         stage, site, story = self.stage, self.site, self.story
-        if any(fault.blocks for fault in story.faults):
-            # A restart that the faults held up comes first.
-            stage.recover()
-            self._demand("the link is back", devices, boottime(), 3 * TIMEOUT + START)
         stage.recover()
+        if any(fault.blocks for fault in story.faults):
+            self._demand("the link is back", devices, boottime(), 3 * TIMEOUT)
         for future in self._pending:
             future.result()
         if story.lands_late and self._held:
@@ -128,7 +126,8 @@ class Play:
             stage.calm_sensors()
             site.heater_wire.restore()
             self._demand("a latched heater reboots hot", HEATER, boottime(), 2 * TIMEOUT)
-        self._demand(None, devices, boottime(), 0)
+        if not self.judge.violations:
+            self._demand(None, devices, boottime(), 0)
 
     @contextmanager
     def _caught(self, counted):
@@ -198,7 +197,8 @@ class Play:
 
         if not within(began + allowed - boottime(), lambda: not wanting()):
             why = f"{', '.join(wanting())}, {allowed:g} s after: {cause or 'the story'}"
-            judge.violations.append((UNSAFE, why))
+            end = "it took" if within(30, lambda: not wanting()) else "still not safe at"
+            judge.violations.append((UNSAFE, f"{why}; {end} {boottime() - began:.1f} s"))
         elif cause:
             how = "safe" if all(map(judge.is_safe, devices)) else "reported"
             self.times.append((cause, how, boottime() - began, allowed))

@@ -43,8 +43,8 @@ def send(pid, number):
 class Stage:
     def __init__(self, folder):
         self.folder = folder
-        #: Whether a fault has done what only a restart mends.
-        self.spoilt = False
+        #: Whether a fault has done what only a restart mends: now, or once this story is over.
+        self.spoilt = self.spoilt_for_the_next = False
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -93,6 +93,7 @@ class Stage:
         site = self.site
         for wire in (site.heater_wire, site.guard_wire):
             wire.mend()
+        self.spoilt, self.spoilt_for_the_next = self.spoilt_for_the_next, False
         self.recover()
         if any(device.lease for device in site.serving().devices):
             site.operator.stop("between stories")
