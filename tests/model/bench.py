@@ -76,6 +76,10 @@ class Bench(Rig):
         self.promises.readings.clear()
         how()
 
+    def reboot(self):
+        super().reboot()
+        self.promises.rebooted()
+
     def recover(self):
         """Staff put everything right, after which the bench must work."""
         self.dead.clear()

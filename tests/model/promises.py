@@ -41,7 +41,7 @@ class Promises:
         self.clock, self.plant = clock, plant
         self.readings, self.leases, self.latched = {}, {}, set(DEVICES)
         self.sent_ids, self.switchings, self.dosed = set(), [], 0
-        self.on_since = None
+        self.on_since = self.rebooted_at = None
 
     # What happens around the core.
 
@@ -76,6 +76,11 @@ class Promises:
             assert self._is_below(90), "reset while the cause persists"
             assert not self.plant["heater.enabled"], "reset while the heater is on"
         self.latched -= set(devices)
+
+    def rebooted(self):
+        """Time since the last record cannot be proved, so old switchings may count as recent."""
+        if self.switchings:
+            self.rebooted_at = self.clock()
 
     def refilled(self):
         self.dosed = 0
@@ -128,7 +133,8 @@ class Promises:
 
     def is_plainly_good(self, request):
         lease = self.leases.get(request.device)
-        switchings = [at for at, _ in self.switchings if self._is_recent(at, -1)]
+        times = [at for at, _ in self.switchings] + [self.rebooted_at] * bool(self.rebooted_at)
+        switchings = [at for at in times if self._is_recent(at, -1)]
         return (
             lease is not None
             and lease.who == request.who

@@ -183,6 +183,16 @@ class Lab(RuleBasedStateMachine):
             self.recover()
 
 
+def test_after_a_reboot_a_window_runs_on_from_the_last_record():
+    lab = Lab()
+    lab.run_a_script([HEAT, ("heater.enabled", False)])
+    lab.let_time_pass(31)
+    lab.start_again("reboot", turn=False, recover=True)
+    assert not lab.ask(HEAT)
+    lab.let_time_pass(32)
+    assert lab.ask(HEAT)
+
+
 TestLab = Lab.TestCase
 TestLab.settings = settings(
     max_examples=STORIES or 40,
