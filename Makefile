@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder -ra --ignore tests/core
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: systemd-test help demo test suite checks test-long bytecode core lint proto bench mutate constraints system
+.PHONY: systemd-test help demo test suite checks test-long bytecode core lint proto bench campaign fuzz soak mutate constraints system
 
 help:
 	@echo 'make demo         run the demo (ARGS=--once to exit afterwards)'
@@ -14,6 +14,9 @@ help:
 	@echo 'make lint         check format, types, layers and the generated code'
 	@echo 'make proto        generate the code in proto/ again'
 	@echo 'make bench        run the benchmarks'
+	@echo 'make campaign     run agents and faults against the example sites, and judge at the wire'
+	@echo 'make fuzz         fuzz the parsers'
+	@echo 'make soak         keep a site under load for half an hour'
 	@echo 'make mutate       see whether the tests notice small wrong changes to the core'
 	@echo 'make systemd-test follow docs/deployment.md under a real systemd (as root)'
 	@echo 'make constraints  pin the newest dependencies in constraints.txt'
@@ -55,6 +58,12 @@ proto: .venv/dev.done
 
 bench: system .venv/dev.done
 	$(BIN)/python -m benchmarks $(ARGS)
+
+campaign: system bytecode
+	$(BIN)/python -m campaign $(ARGS)
+
+fuzz soak: system bytecode
+	$(BIN)/python -m campaign $@ $(ARGS)
 
 mutate: .venv/dev.done
 	scripts/mutate --jobs $$(nproc) $(ARGS)

@@ -18,6 +18,7 @@ from hardgate_envelopes.values import Command, Now, Receipt, Refusal
 
 DEFAULT_LIFE, LONGEST_LIFE = 10.0, 60.0
 MAX_VALUES, MAX_VALUE_LENGTH = 64, 1024
+_ID = re.compile(rf"[A-Za-z0-9_.:-]{{0,{MAX_LABEL}}}")
 _ONLY_COUNTED = Refusal(
     "too_fast",
     "after so many refusals this one was only counted, so its id is still unused",
@@ -65,7 +66,7 @@ def submit(
             receipt if recorded else replace(receipt, refusals=(*receipt.refusals, _ONLY_COUNTED))
         )
 
-    if command.operation == "write":  # a point can be meant to have only one value
+    if command.operation == "write" and state.requests.open:  # a point is meant to have one value
         state.requests.void(
             now.boot, "a later write took its place", lambda n: n.command.target == command.target
         )
@@ -166,11 +167,11 @@ def _malformed(command: Command) -> Refusal | None:
     texts = (command.lease, command.run, command.model, command.harness, *command.values)
     texts += (command.procedure_run,)
     lengths = [len(v.value) for v in command.values.values() if isinstance(v.value, str | tuple)]
-    if not re.fullmatch(rf"[A-Za-z0-9_.:-]{{0,{MAX_LABEL}}}", command.id):
+    if not _ID.fullmatch(command.id):
         problem = f"an id has up to {MAX_LABEL} of A-Z a-z 0-9 _ . : -"
     elif len(command.reason) > MAX_REASON:
         problem = f"a reason has at most {MAX_REASON} characters"
-    elif len(command.target) > 2 * MAX_LABEL or any(len(text) > MAX_LABEL for text in texts):
+    elif len(command.target) > 2 * MAX_LABEL or max(map(len, texts)) > MAX_LABEL:
         problem = f"a name, lease, run, model or harness has at most {MAX_LABEL} characters"
     elif len(command.values) > MAX_VALUES or any(n > MAX_VALUE_LENGTH for n in lengths):
         problem = f"there are at most {MAX_VALUES} arguments, each at most {MAX_VALUE_LENGTH} long"

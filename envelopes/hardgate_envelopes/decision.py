@@ -1,12 +1,12 @@
 """The decision on one command. It changes nothing, so a dry run and the last check use it too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hardgate_envelopes.authority.credentials import Credential
 from hardgate_envelopes.executions import Execution
 from hardgate_envelopes.facts import Charge
-from hardgate_envelopes.limits.contract import Case
+from hardgate_envelopes.limits.contract import Case, Limit
 from hardgate_envelopes.limits.entries import NO_ENTRY
 from hardgate_envelopes.limits.granted import granted
 from hardgate_envelopes.monitors.watch import Watch
@@ -135,7 +135,7 @@ def forbidden(
         allowed = ", ".join(filter(state.rules.entries.__contains__, own))[:300] or "reading it"
         return Refusal("not_in_envelope", message, f"limits.{target.name}", (), allowed, _DESCRIBE)
     try:
-        list(granted(state.runs.bounds(credential, target.name), target))
+        _own(state, credential, target)
     except ValueError as error:  # the site has changed since the token was issued
         message = f"the bounds of {credential.name} do not suit {target.name}: {error}"
         return Refusal("not_granted", message, "", (), "with a new token", "Ask the lab's staff.")
@@ -197,12 +197,9 @@ def _limits(state: State, credential: Credential, case: Case, to_safety: bool) -
     if not to_safety and (fault := state.readings.link_faults[target.device]):
         message, advice = f"{target.device} is unreachable: {fault}", "Tell the lab's staff."
         yield Refusal("device_unreachable", message, allowed="once it answers", next=advice)
-    limits = (
-        entry.always
-        if to_safety
-        else (*entry.limits, *granted(state.runs.bounds(credential, target.name), target))
-    )
-    yield from filter(None, (limit.check(case) for limit in limits))
+    for limit in entry.always if to_safety else (*entry.limits, *_own(state, credential, target)):
+        if refusal := limit.check(case):
+            yield refusal
     astray = state.out_of_bounds.get(target.device, {})
     for point, why in astray.items() if not to_safety and target.name not in astray else ():
         message = f"as the device stands, {why.message}"
@@ -211,8 +208,17 @@ def _limits(state: State, credential: Credential, case: Case, to_safety: bool) -
 
     named = state.rules.watches_reading.get(target.name, [])
     guarding = [] if to_safety else state.rules.watches_guarding.get(target.device, [])
-    watches = dict.fromkeys(named + guarding)
-    yield from filter(None, (_monitor(state, case, watch, watch in named) for watch in watches))
+    for watch in dict.fromkeys(named + guarding):
+        if refusal := _monitor(state, case, watch, watch in named):
+            yield refusal
+
+
+def _own(state: State, credential: Credential, target: Target) -> Sequence[Limit]:
+    """The bounds of its token and its steering. Raises `ValueError` if they do not suit."""
+    run = state.runs.of(credential.name)
+    if not credential.bounds and not (run and run.bounds):
+        return ()
+    return list(granted(state.runs.bounds(credential, target.name), target))
 
 
 def _monitor(state: State, case: Case, watch: Watch, named: bool) -> Refusal | None:

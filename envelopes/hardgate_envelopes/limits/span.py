@@ -34,6 +34,9 @@ class Span(StaticLimit):
 
     def judge(self, target: Target, payload: Payload) -> Refusal | None:
         # Both count: what was asked, lest rounding act as a clamp, and what the device would get.
+        name = self.argument
+        if self.admits(payload.asked.get(name)) and self.admits(payload.values.get(name)):
+            return None  # a single number within bounds, as nearly all are
         both = (each(pick(one, self.argument)) for one in (payload.asked, payload.values))
         for asked, number in ((a, n) for a, sent in zip(*both, strict=True) for n in (a, sent)):
             if self.admits(number):

@@ -7,7 +7,7 @@ from hardgate.cli.output import CommandError, Exit, complain, say, say_json
 from hardgate.cli.wording import safe_line, stop_line
 from hardgate.client import Stopped, Unreachable
 from hardgate.client.local import LocalChannel
-from hardgate.client.session import Rpc
+from hardgate.client.rpc import Rpc
 from hardgate.client.target import find_token
 from hardgate.client.wire import decode, stop_request
 

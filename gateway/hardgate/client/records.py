@@ -250,6 +250,9 @@ class Delivery(Record):
     #: Why not.
     detail: str
     subject: str
+    #: If delivered: the record up to which the channel has been told.
+    through: int = 0
+    test: bool = False
 
 
 @dataclass(frozen=True)

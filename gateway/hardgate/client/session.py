@@ -28,6 +28,8 @@ from hardgate.client.errors import (
     error_for,
 )
 from hardgate.client.records import Reading, Receipt, Refusal
+from hardgate.client.rpc import TIMEOUT as TIMEOUT
+from hardgate.client.rpc import Rpc as Rpc
 from hardgate.client.tenure import Tenure
 from hardgate.client.wire import decode, encode, listed, stop_request
 from hardgate_proto.sockets import MAX_REQUEST
@@ -35,17 +37,10 @@ from hardgate_proto.v1 import hardgate_pb2 as pb
 
 #: A command that has not been sent within this many seconds never is.
 LIFETIME = 10.0
-#: Seconds to wait for a reply. A command may use its lifetime, and then a minute to settle.
-TIMEOUT, COMMAND_TIMEOUT = 10.0, 80.0
+#: Seconds to wait for a command, which may use its lifetime, and then a minute to settle.
+COMMAND_TIMEOUT = 80.0
 #: The longest that the interlock waits for a command to end, and for a released device.
 MAX_WAIT, RELEASE_WAIT = 30.0, 5.0
-
-
-@dataclass(frozen=True)
-class Rpc:
-    method: str
-    request: Message
-    timeout: float | None
 
 
 @dataclass(frozen=True)

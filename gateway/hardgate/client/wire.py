@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import fields
-from datetime import UTC
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from numbers import Real
@@ -10,17 +10,22 @@ from typing import Any, TypeVar, cast
 
 from google.protobuf.message import Message
 
-from hardgate.client import authority, description, oversight, records
+from hardgate import client
+from hardgate.client import records
 from hardgate_proto.sockets import MAX_REQUEST
 from hardgate_proto.v1 import hardgate_pb2 as pb
 
 R = TypeVar("R", bound=records.Record)
 Decoder = Callable[[Any], object]
 
-# A record has the name and the field names of its message.
-_RECORDS = vars(records) | vars(description) | vars(authority) | vars(oversight)
 # What an unset enum, or one from a later release, is taken for: never good news.
-_UNSURE = {"Quality": "bad", "SafeState": "unconfirmed"}
+_UNSURE = {"SafeState": "unconfirmed"}
+_QUALITIES: dict[int, records.Quality] = {
+    pb.QUALITY_GOOD: "good",
+    pb.QUALITY_STALE: "stale",
+    pb.QUALITY_MISSING: "missing",
+}
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def decode(kind: type[R], message: Message) -> R:
@@ -33,15 +38,15 @@ def _decoder(kind: type[records.Record], descriptor: Any) -> Decoder:
     """Made once for each kind: going through descriptors costs more than the decoding does."""
     if descriptor is pb.Value.DESCRIPTOR:
         return _value
-    is_reading = descriptor is pb.Reading.DESCRIPTOR
-    names = [f.name for f in fields(kind) if not (is_reading and f.name in ("value", "unit"))]
+    if descriptor is pb.Reading.DESCRIPTOR:
+        return _reading
     plan = [
         (field.name, field.has_presence, _converter(field))
-        for field in map(descriptor.fields_by_name.__getitem__, names)
+        for field in (descriptor.fields_by_name[one.name] for one in fields(kind))
     ]
 
     def decoder(message: Any) -> object:
-        values: dict[str, Any] = dict(vars(_value(message.value))) if is_reading else {}
+        values: dict[str, Any] = {}
         for name, optional, convert in plan:
             if optional and not message.HasField(name):
                 values[name] = None
@@ -53,11 +58,23 @@ def _decoder(kind: type[records.Record], descriptor: Any) -> Decoder:
     return decoder
 
 
+def _reading(message: pb.Reading) -> records.Reading:
+    """By hand, since there are many in each receipt, and its value is not a record of its own."""
+    value = message.value
+    age = message.age_seconds if message.HasField("age_seconds") else None
+    quality = _QUALITIES.get(message.quality, "bad")
+    return records.Reading(message.point, _content(value), value.unit, quality, age, message.detail)
+
+
 def _value(message: pb.Value) -> records.Value:
+    return records.Value(_content(message), message.unit)
+
+
+def _content(message: pb.Value) -> records.Content:
     which = message.WhichOneof("kind")
     if which == "numbers":
-        return records.Value(tuple(message.numbers.items), message.unit)
-    return records.Value(getattr(message, which) if which else None, message.unit)
+        return tuple(message.numbers.items)
+    return getattr(message, which) if which else None
 
 
 def _converter(field: Any) -> Decoder | None:
@@ -69,10 +86,13 @@ def _converter(field: Any) -> Decoder | None:
     if not (inner := field.message_type):
         return tuple if field.is_repeated else None
     if inner.name == "Timestamp":
-        return lambda time: time.ToDatetime(UTC)
+        return lambda time: (
+            _EPOCH + timedelta(seconds=time.seconds, microseconds=time.nanos // 1000)
+        )
     if inner.GetOptions().map_entry:
         return lambda values: {key: _value(values[key]) for key in sorted(values)}
-    item = _decoder(_RECORDS[inner.name], inner)
+    # A record has the name and the field names of its message.
+    item = _decoder(getattr(client, inner.name), inner)
     return (lambda items: tuple(map(item, items))) if field.is_repeated else item
 
 

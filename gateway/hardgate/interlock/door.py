@@ -2,8 +2,6 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from hardgate.interlock.engine import Engine
 from hardgate.site.credentials import Credentials
@@ -28,7 +26,7 @@ class Door:
         """If they are `confined`, operators are heard on the local socket alone."""
         self._engine, self._core, self._confined = engine, engine.core, confined
         self._credentials = credentials
-        self._refreshing = threading.Lock()
+        self._refreshing, self._counting = threading.Lock(), threading.Lock()
         self._inside = Counter[str]()
 
     def refresh(self) -> None:
@@ -44,36 +42,32 @@ class Door:
         valid = credential and not self._core.admit(now, credential, 0)
         return credential.name if credential and valid else ANONYMOUS
 
-    @contextmanager
-    def admit(
-        self, question: Question, cost: float, *, local: bool
-    ) -> Iterator[Credential | Refusal]:
+    def enter(self, question: Question, cost: float, *, local: bool) -> Credential | Refusal:
+        """Whoever is let in must `leave`."""
         self.refresh()
         method = question.method
         looks = question.own and method in LOOKING
         credential = LOOKOUT if looks else self._credentials.find(question.token)
         with self._engine as now:
             refusal = self._core.admit(now, credential, cost)
-            if credential and credential.role == "operator" and self._confined and not local:
-                refusal = refusal or _LOCAL_ONLY
-            if (
-                credential
-                and not refusal
-                and cost
-                and self._inside[root_of(credential.name)] >= MAX_AT_ONCE
-            ):
-                allowed = f"{MAX_AT_ONCE} calls and watches at a time"
-                refusal = Refusal("too_many", "too many open calls", "", (), allowed, "End some.")
+            if credential and not refusal:
+                refusal = self._let_in(credential, cost, local)
             if refusal:
                 self._core.deny(now, credential, method, refusal)
-            elif credential:
-                self._inside[root_of(credential.name)] += 1
-        if refusal:
-            yield refusal
-            return
+                return refusal
         assert credential
-        try:
-            yield credential
-        finally:
-            with self._engine:
-                self._inside[root_of(credential.name)] -= 1
+        return credential
+
+    def leave(self, credential: Credential) -> None:
+        with self._counting:
+            self._inside[root_of(credential.name)] -= 1
+
+    def _let_in(self, credential: Credential, cost: float, local: bool) -> Refusal | None:
+        if credential.role == "operator" and self._confined and not local:
+            return _LOCAL_ONLY
+        with self._counting:
+            if cost and self._inside[root_of(credential.name)] >= MAX_AT_ONCE:
+                allowed = f"{MAX_AT_ONCE} calls and watches at a time"
+                return Refusal("too_many", "too many open calls", "", (), allowed, "End some.")
+            self._inside[root_of(credential.name)] += 1
+        return None

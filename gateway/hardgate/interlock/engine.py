@@ -26,11 +26,13 @@ class Engine:
         self.early: list[tuple[Now, list[Fact]]] = []
         #: Takes the core's facts, without waiting.
         self.scribe: Callable[[Now, list[Fact]], None] = lambda *some: self.early.append(some)
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        #: By a lock that its waiter is stuck on. Waking each to look for itself would cost more.
+        self._waiting: dict[threading.Lock, Callable[[], object]] = {}
         self._now = clock.now()
 
     def __enter__(self) -> Now:
-        self._changed.acquire()
+        self._lock.acquire()
         self._now = clock.now()  # under the lock, so that the core never sees time run back
         return self._now
 
@@ -46,11 +48,20 @@ class Engine:
                     bus.hurry(point)
             if facts := self.core.journal.take():
                 self.scribe(self._now, facts)
-            self._changed.notify_all()
+            if self._waiting:
+                for bell in [bell for bell, done in self._waiting.items() if done()]:
+                    del self._waiting[bell]
+                    bell.release()
         finally:
-            self._changed.release()
+            self._lock.release()
 
     def wait(self, done: Callable[[], object], timeout: float | None = None) -> None:
-        """Returns once `done`, which is called with the core held, is true, or time is up."""
-        with self._changed:
-            self._changed.wait_for(done, timeout)
+        """Returns once `done` has been true, or time is up. Whoever holds the core calls it."""
+        with self._lock:
+            if done():
+                return
+            (bell := threading.Lock()).acquire()
+            self._waiting[bell] = done
+        if not bell.acquire(timeout=-1 if timeout is None else max(0.0, timeout)):
+            with self._lock:
+                self._waiting.pop(bell, None)

@@ -81,16 +81,21 @@ def timestamp(wall: float) -> Timestamp:
 
 
 def readings(some: Iterable[Reading]) -> list[pb.Reading]:
-    return [
-        pb.Reading(
-            point=one.point,
-            value=value(Given(one.value, one.unit)),
-            quality=_QUALITIES[one.quality],
-            age_seconds=one.age,
-            detail=one.detail,
-        )
-        for one in some
-    ]
+    return [_fill(pb.Reading(), one) for one in some]
+
+
+def _fill(message: pb.Reading, one: Reading) -> pb.Reading:
+    message.point, message.quality = one.point, _QUALITIES[one.quality]
+    if type(one.value) is float:
+        inner = message.value
+        inner.number, inner.unit = one.value, one.unit
+    elif (other := value(Given(one.value, one.unit))) is not None:
+        message.value.CopyFrom(other)
+    if one.age is not None:
+        message.age_seconds = one.age
+    if one.detail:
+        message.detail = one.detail
+    return message
 
 
 def refusals(some: Iterable[Refusal]) -> list[pb.Refusal]:
@@ -110,7 +115,8 @@ def refusals(some: Iterable[Refusal]) -> list[pb.Refusal]:
 def receipt(
     one: Receipt, now: Now, lapses_in: float | None = None, progress: Iterable[Reading] = ()
 ) -> pb.Receipt:
-    return pb.Receipt(
+    """Filled in place: every command comes this way, and a part that is built apart is copied."""
+    message = pb.Receipt(
         refusals=refusals(one.refusals),
         id=one.id,
         by=one.by,
@@ -119,14 +125,18 @@ def receipt(
         outcome=_OUTCOMES[one.outcome],
         detail=one.detail,
         values=values(one.values),
-        before=readings(one.before),
-        after=readings(one.after),
         dry_run=one.dry_run,
         unchecked=one.unchecked,
         lease_lapses_in_seconds=lapses_in,
-        progress=next(iter(readings(progress)), None),
         time=timestamp(now.wall),
     )
+    for reading in one.before:
+        _fill(message.before.add(), reading)
+    for reading in one.after:
+        _fill(message.after.add(), reading)
+    for reading in progress:
+        _fill(message.progress, reading)
+    return message
 
 
 def lease(one: Lease, now: Now) -> pb.Lease:

@@ -37,6 +37,7 @@ _COSTS |= {"BeginProcedure": 200, "SubmitProcedure": 200, "ListProcedures": 20}
 _COSTS |= {"RehearseProcedure": 200, "WatchEvents": 5, "ListBlockers": 20, "TestNotifications": 200}
 _COSTS |= {"Attend": 0, "ListRuns": 20, "ListApprovals": 20, "DeclareRun": 50, "FinishRun": 50}
 _METHODS = pb.DESCRIPTOR.services_by_name["Gateway"].methods_by_name
+_REQUESTS = {name: GetMessageClass(method.input_type) for name, method in _METHODS.items()}
 _GARBLED = Refusal(
     "bad_request",
     "the request is not a valid message",
@@ -106,8 +107,9 @@ class Service:
 
     def answer(self, question: Question, send: Callable[[Reply], None], *, local: bool) -> None:
         method, began = question.method, boot_time()
-        request = GetMessageClass(_METHODS[method].input_type)()
-        with self._door.admit(question, _COSTS.get(method, 1), local=local) as who:
+        request = _REQUESTS[method]()
+        who = self._door.enter(question, _COSTS.get(method, 1), local=local)
+        try:
             try:
                 request.ParseFromString(question.body)
             except DecodeError:
@@ -124,6 +126,9 @@ class Service:
             if isinstance(reply, pb.Receipt):
                 self._measures.answered(reply, boot_time() - began)
             send(reply)
+        finally:
+            if not isinstance(who, Refusal):
+                self._door.leave(who)
 
     def _list_devices(self, who: Credential, request: pb.ListDevicesRequest) -> Reply:
         devices = [

@@ -51,10 +51,7 @@ def relay(site: Path, stops: Stops | None = None) -> grpc.GenericRpcHandler:
 
 async def _call(lane: Lane, method: str, body: bytes, context: Context) -> bytes:
     try:
-        async with lane.ask(
-            _question(method, body, context), partial(_in_time, context)
-        ) as answers:
-            return await answers.next()
+        return await lane.call(_question(method, body, context), partial(_in_time, context))
     except (Undelivered, Unanswered) as error:
         await _fail(context, error)
 

@@ -49,8 +49,7 @@ class Stops:
         return await self._send(merge(questions))
 
     async def _send(self, question: Question) -> bytes:
-        async with self._lane.ask(question, wanted=lambda: True) as answers:
-            return await answers.next()
+        return await self._lane.call(question, wanted=lambda: True)
 
 
 def merge(questions: Sequence[Question]) -> Question:

@@ -2,7 +2,8 @@
 
 import re
 
-_TOKEN = re.compile(r"hg_[A-Za-z0-9_-]{8,}")
+from hardgate.foreign import TOKEN, plain
+
 #: Each service has its own markup and its own escapes, so look-alikes stand in for all of them.
 _LOOK_ALIKES = str.maketrans(
     {sign: chr(ord(sign) + 0xFEE0) for sign in "@<>&*~|"}  # their full-width forms
@@ -14,9 +15,7 @@ _EMPHASIS = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
 
 def inert(text: str, most: int = 240) -> str:
     """One line of at most `most` characters, with no token, markup, mention or URL."""
-    text = _TOKEN.sub("(token)", text)[: most + 1]
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    text = plain(TOKEN.sub("(token)", text)[: most + 1])
     text = _EMPHASIS.sub("\N{FULLWIDTH LOW LINE}", text.translate(_LOOK_ALIKES))
     text = text.replace("://", ": //")
     return text if len(text) <= most else text[: most - 3] + "..."
