@@ -138,10 +138,15 @@ class Finder(ExitStack):
             needles += [member("kind", one.kind), *one.has, *one.lacks]
         sql = f"""SELECT {_COLUMNS} FROM records WHERE seq BETWEEN ? AND ?
                   AND ({" OR ".join(tests)}) ORDER BY seq {"DESC" * backward} LIMIT ?"""
+        kinds = [member("kind", one.kind) for one in likes]
         page = 1  # most callers want only the nearest
         while likes and low <= high:
             segment = self.segment(high if backward else low)
-            found = self.ask(segment, sql, (low, high, *needles, page))
+            all_of_it = low <= segment and self.end_of(segment) <= high
+            if all_of_it and not self.may_hold(segment, *kinds):
+                found = []
+            else:
+                found = self.ask(segment, sql, (low, high, *needles, page))
             yield from (parse(_as_row(*row)) for row in found)
             whole = len(found) == page
             if backward:

@@ -1,7 +1,9 @@
 """From an id to its records, without reading the ledger through."""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import product
 
 from hardgate.analysis.explain.finder import Finder, Like, like, member, prefix
@@ -58,8 +60,7 @@ def stop_or_approval(finder: Finder, id: str, *, everywhere: bool) -> Record | N
         return None
     stop = Like("stop", (b'"stop":{' + member("id", id),))
     approval = Like("approval", (b'"data":{' + member("request", id),))
-    order = _likeliest(finder, own[1].encode(), int(own[2]))
-    for segments in (order[:_LIKELY], order[_LIKELY:] if everywhere else []):
+    for segments in _rounds(finder, own[1].encode(), int(own[2]), everywhere):
         for wanted, segment in product((stop, approval), segments):
             if finder.may_hold(segment, *wanted.has):
                 for record in finder.after(segment, wanted, until=finder.end_of(segment)):
@@ -67,9 +68,33 @@ def stop_or_approval(finder: Finder, id: str, *, everywhere: bool) -> Record | N
     return None
 
 
-def _likeliest(finder: Finder, word: bytes, number: int) -> list[int]:
-    """Every segment. The ids in its first records, mostly of leases, show how far things were."""
-    seen = [dict(_counters(finder, start)) for start in finder.starts]
+def _rounds(finder: Finder, word: bytes, number: int, everywhere: bool) -> Iterator[list[int]]:
+    """The ids in a segment's first records, mostly of leases, show how far things were."""
+    seen = cache(lambda index: dict(_counters(finder, finder.starts[index])))
+    count = len(finder.starts)
+    yield [finder.starts[index] for index in _guess(seen, count, word, number)]
+    order = _likeliest(finder, [seen(index) for index in range(count)], word, number)
+    yield order[:_LIKELY]
+    if everywhere:
+        yield order[_LIKELY:]
+
+
+def _guess(seen: Callable[[int], dict[bytes, int]], count: int, word: bytes, number: int) -> range:
+    """Opens few segments, since those of one start lie together. One with no id can mislead it."""
+    coarse_to_fine = sorted(range(count), key=lambda index: -(index & -index))
+    inside = next((index for index in coarse_to_fine if word in seen(index)), None)
+    if inside is None:
+        return range(0)
+
+    def beyond(index: int) -> bool:
+        return seen(index)[word] >= number if word in seen(index) else index > inside
+
+    past = bisect_left(range(count), True, key=beyond)
+    return range(max(0, past - 1), min(count, past + 1))
+
+
+def _likeliest(finder: Finder, seen: list[dict[bytes, int]], word: bytes, number: int) -> list[int]:
+    """Every segment."""
     ours = [index for index, counters in enumerate(seen) if word in counters]
     order: list[int] = []
     if ours:
