@@ -1,14 +1,17 @@
 """Reads the TOML files that people write, within stated limits, and gathers their mistakes."""
 
+from __future__ import annotations
+
 import json
 import re
 import stat
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hardgate_envelopes.schema import Key
+if TYPE_CHECKING:  # it loads pydantic, and `hardgate run` has more pressing things to do first
+    from hardgate_envelopes.schema import Key
 
 SITE, ENVELOPE = "site.toml", "envelope.toml"
 FORMAT = 1

@@ -26,7 +26,9 @@ def now() -> float:
 
 
 class Child:
-    def __init__(self, words: Sequence[str], output: int, *, outlives_us: bool) -> None:
+    def __init__(
+        self, words: Sequence[str], output: int, *, outlives_us: bool, source: int | None = None
+    ) -> None:
         self.started = now()
         self.ready = False
         self._fed: float | None = None
@@ -36,7 +38,7 @@ class Child:
             self.notices.bind("")  # the kernel picks an abstract address, which needs no disk
             self._process = subprocess.Popen(
                 words,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.DEVNULL if source is None else source,
                 stdout=output,
                 stderr=output,
                 env=os.environ | {"NOTIFY_SOCKET": "@" + self.notices.getsockname()[1:].decode()},
@@ -65,6 +67,12 @@ class Child:
     def send(self, number: signal.Signals) -> None:
         self._process.send_signal(number)
 
+    def discard(self) -> None:
+        """Only for one that has touched no device."""
+        self._process.kill()
+        self._process.wait()
+        self.notices.close()
+
     def hear(self) -> None:
         with suppress(BlockingIOError):
             for _ in range(1000):  # anyone on this machine can send here, and without end
@@ -77,17 +85,48 @@ class Child:
                     self.ready |= b"READY=1" in words
 
 
+class HeadStart:
+    """An interlock that loads its code and the site while we do, which is half of a start.
+
+    It then waits for a byte on its input. Until `release` it has locked and opened nothing.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.output = os.pipe()
+        theirs, self._gate = os.pipe()
+        words = [*_words("interlock", folder.absolute()), "--held"]
+        self.held: Child | None = Child(words, self.output[1], outlives_us=False, source=theirs)
+        os.close(theirs)
+
+    def release(self) -> Child | None:
+        child, self.held = self.held, None
+        if child:
+            child.started = now()
+            with suppress(BrokenPipeError):  # it has ended, and whoever watches it will say so
+                os.write(self._gate, b"\n")
+        return child
+
+    def close(self) -> None:
+        os.close(self._gate)
+        if self.held:
+            self.held.discard()
+            for end in self.output:
+                os.close(end)
+
+
 class Children:
     """This process's children. It takes over the signals, so make one, on the main thread."""
 
-    def __init__(self, folder: Path, relay: Callable[[bytes], None]) -> None:
-        self._folder = folder
+    def __init__(
+        self, folder: Path, relay: Callable[[bytes], None], early: HeadStart | None = None
+    ) -> None:
+        self._folder, self._early = folder, early
         self._relay = relay
         self._living: list[Child] = []
         #: Whether a signal has asked this process to end.
         self.ending = False
         # Children write to us, not to our streams: there a stuck reader would hold them up.
-        self._output, self._their_output = os.pipe()
+        self._output, self._their_output = early.output if early else os.pipe()
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)  # a handler makes it wake `wait`
@@ -100,9 +139,9 @@ class Children:
         self.ending = True
 
     def start(self, command: str, *, outlives_us: bool = False) -> Child:
-        # -P: a hardgate/ or a json.py in the current folder must not become the interlock.
-        words = [sys.executable, "-P", "-m", "hardgate", command, str(self._folder)]
-        self._living.append(Child(words, self._their_output, outlives_us=outlives_us))
+        early = self._early.release() if self._early and command == "interlock" else None
+        words = _words(command, self._folder)
+        self._living.append(early or Child(words, self._their_output, outlives_us=outlives_us))
         return self._living[-1]
 
     def wait(self, condition: Callable[[], bool], seconds: float = float("inf")) -> bool:
@@ -127,6 +166,11 @@ class Children:
             if ended:
                 child.notices.close()
                 self._living.remove(child)
+
+
+def _words(command: str, folder: Path) -> list[str]:
+    # -P: a hardgate/ or a json.py in the current folder must not become the interlock.
+    return [sys.executable, "-P", "-m", "hardgate", command, str(folder)]
 
 
 def _ending_with_us() -> Callable[[], None]:
