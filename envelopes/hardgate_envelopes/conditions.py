@@ -25,8 +25,10 @@ Resolve = Callable[[str, str], tuple[str, Variable]]
 
 _SPACES = re.compile(r"""(?P<quoted>'[^']*'|"[^"]*")|\s+""")
 # Python reads `1or`, but with a warning on stderr, and a later Python will refuse it.
+# An f-string could hide one; parted from its quote, it is plainly unreadable.
 _RUN_TOGETHER = re.compile(
-    r"""'[^']*'|"[^"]*"|[^\W\d]\w*|(?P<number>(?>0[xX][\da-fA-F_]+|0[oObB][\d_]+"""
+    r"""'[^']*'|"[^"]*"|(?P<prefix>(?i:r?fr?)(?=['"]))|[^\W\d]\w*"""
+    r"""|(?P<number>(?>0[xX][\da-fA-F_]+|0[oObB][\d_]+"""
     r"""|\d[\d_]*\.?[\d_]*(?:[eE][+-]?[\d_]+)?[jJ]?))(?=and|else|for|i[fns]|not|or)"""
 )
 _COMPARISONS: dict[type[ast.cmpop], terms.Comparison] = {
@@ -78,7 +80,7 @@ def parse_condition(text: str, resolve: Resolve, arguments: Mapping[str, Variabl
     if len(text) > MAX_LENGTH:
         raise ValueError(f"a condition has at most {MAX_LENGTH} characters; split it in two")
     text = _SPACES.sub(lambda found: found["quoted"] or " ", text.strip())
-    text = _RUN_TOGETHER.sub(lambda found: found[0] + " " * bool(found["number"]), text)
+    text = _RUN_TOGETHER.sub(lambda found: found[0] + " " * bool(found.lastgroup), text)
     if "#" in text or "\\" in text:  # a comment would swallow the lines after it
         raise ValueError("a condition holds no # and no backslash")
     try:

@@ -222,3 +222,14 @@ def test_a_threshold_in_another_unit_is_neither_wider_nor_tighter():
 def test_what_cannot_be_ranked_has_a_subject_of_its_own():
     texts = ("d.t < '5 degC'", "d.t < '5 K'", "d.t > '5 degC'", "d.u < '5 degC'", "d.t < d.u")
     assert len({CATALOG.condition(text).subject for text in (*texts, "d.t < d.k")}) == 6
+
+
+@pytest.mark.parametrize("number", ["1", "1.", "1.5e3", "0x1", "1_0"])
+def test_a_word_run_into_a_number_means_the_same_and_draws_no_warning_from_python(number):
+    assert holds(f"d.count > {number}or d.label == '1or'", label="1or") is True
+
+
+def test_an_f_string_is_refused_before_python_looks_inside(recwarn):
+    with pytest.raises(ValueError, match="cannot read"):
+        holds("d.label == f'{1or 2}'")
+    assert not recwarn
