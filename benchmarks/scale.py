@@ -113,10 +113,11 @@ def running(devices, links):
                 yield site.start(), heaters
 
 
-def switch_on(lab, heaters):
+def switch_on(lab, heaters, setpoint=None):
     lab.lease(*heaters.names, duration=600)
     for name in heaters.names:
-        lab.write(f"{name}.setpoint", 40, "degC")
+        if setpoint:
+            lab.write(f"{name}.setpoint", setpoint, "degC")
         lab.write(f"{name}.enabled", True)
 
 
@@ -162,12 +163,12 @@ def stops(site, lab, heaters):
 
 def measure():
     with running(10, 10) as (site, heaters):
-        switch_on(site.client(), heaters)
+        switch_on(site.client(), heaters, 40)
         few, _ = polling(site.pids["interlock"], heaters)
     yield Row("10 devices on 10 links: interlock's share of a core", few, "%")
     for links, work in ((100, "100 devices on 100 links"), (1, "100 devices on one link")):
         with running(100, links) as (site, heaters):
-            switch_on(lab := site.client(), heaters)
+            switch_on(lab := site.client(), heaters, 40)
             share, rate = polling(pid := site.pids["interlock"], heaters)
             ms = list(stops(site, lab, heaters))
             megabytes = peak_megabytes(pid)
