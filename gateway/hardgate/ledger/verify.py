@@ -78,7 +78,8 @@ def verify(
                 problem = f"is missing: {INDEX} shows that there was a later segment"
                 raise BadRecord(verdict.last + 1, problem)
             if ends:
-                _check_index(ends, found, next(totals) or _totals(folder / INDEX))
+                [summed] = totals
+                _check_index(ends, found, summed or _totals(folder / INDEX))
     return verdict
 
 
