@@ -6,7 +6,7 @@ Each imports only what it needs: no gRPC belongs in the interlock, and no driver
 import json
 import shlex
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -18,6 +18,7 @@ from hardgate.cli.site import add_site, reporting_mistakes
 if TYPE_CHECKING:
     from hardgate.site.loading import Site
     from hardgate.site.settings import Listen
+    from hardgate.watchdog.children import HeadStart
 
 MAX_SPEED = 1000
 
@@ -41,6 +42,7 @@ def define_run(parser: ArgumentParser) -> None:
 
 def define_interlock(parser: ArgumentParser) -> None:
     add_site(parser)
+    parser.add_argument("--held", action="store_true", help=SUPPRESS)  # see HeadStart
     parser.set_defaults(run=_interlock)
 
 
@@ -59,16 +61,25 @@ def define_safe(parser: ArgumentParser) -> None:
 
 @reporting_mistakes
 def _run(args: Namespace) -> Exit:
-    from hardgate.site.loading import load
+    from hardgate.watchdog.children import HeadStart
 
     if not args.simulate and {args.listen, args.console, args.state, args.speed} != {None}:
         raise CommandError(
             "--listen, --console, --state and --speed are for --simulate", Exit.USAGE
         )
+    if args.simulate:
+        return _simulate(args, _real(args))
+    with closing(HeadStart(args.site)) as early:
+        return _watch(args, _real(args), {}, [], early)
+
+
+def _real(args: Namespace) -> "Site":
+    from hardgate.site.loading import load
+
     site = load(args.site)
     if site.simulated:
         raise CommandError(f"{args.site} is a simulation's state; name {site.source}", Exit.USAGE)
-    return _simulate(args, site) if args.simulate else _watch(args, site, {}, [])
+    return site
 
 
 def _simulate(args: Namespace, real: "Site") -> Exit:
@@ -99,7 +110,13 @@ def _simulate(args: Namespace, real: "Site") -> Exit:
         raise CommandError(str(error), Exit.USAGE) from None
 
 
-def _watch(args: Namespace, site: "Site", about: Mapping[str, object], notes: list[str]) -> Exit:
+def _watch(
+    args: Namespace,
+    site: "Site",
+    about: Mapping[str, object],
+    notes: list[str],
+    early: "HeadStart | None" = None,
+) -> Exit:
     """`about` joins the announcement in JSON, and `notes` the one in words."""
     from hardgate.watchdog.children import Children
     from hardgate.watchdog.outlet import Outlet
@@ -130,7 +147,7 @@ def _watch(args: Namespace, site: "Site", about: Mapping[str, object], notes: li
         if sys.stderr and sys.stderr.isatty() and not args.json:
             relay = Retelling(lambda line: err.write(f"{plain(line)}\n".encode())).write
         try:
-            Watch(site, Children(site.folder, relay), announce, tell).run()
+            Watch(site, Children(site.folder, relay, early), announce, tell).run()
         except WatchError as error:
             tell(str(error))
             if args.json:
@@ -172,8 +189,11 @@ def _interlock(args: Namespace) -> Exit:
     from hardgate.ledger.writer import LedgerError
     from hardgate.site.loading import load
 
+    site = load(args.site)
+    if args.held and not sys.stdin.buffer.read(1):
+        raise CommandError("`hardgate run` ended before it let the interlock start")
     try:
-        serve(load(args.site))
+        serve(site)
     except LedgerError as error:
         raise CommandError(str(error)) from None
     return Exit.DONE
