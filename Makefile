@@ -56,7 +56,7 @@ lint: .venv/dev.done
 proto: .venv/dev.done
 	scripts/proto $(BIN)
 
-bench: system .venv/dev.done
+bench: system bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
 
 campaign: system bytecode
