@@ -198,6 +198,20 @@ def test_a_setpoint_that_is_outside_already_is_no_obstacle_and_a_wider_limit_fre
     assert site.write(*ON).outcome == "confirmed"
 
 
+def test_a_setpoint_that_was_inside_is_judged_again_under_new_limits():
+    site = Site()
+    site.plant["heater.setpoint"] = 75.0
+    site.hold()
+    site.plant["heater.setpoint"] = 95.0
+    site.hold()
+    site.reset()
+    assert site.reload(("80 degC", "70 degC")) == []
+    site.plant["heater.setpoint"] = 75.0
+    site.hold()
+    site.reset()
+    assert codes(site.write(*ON)) == ["out_of_bounds"]
+
+
 def test_a_new_max_on_counts_from_when_the_heater_went_on_and_outlives_a_restart():
     site = Site("safe.heater.leave_on = ['startup']\n")
     site.hold(100)
