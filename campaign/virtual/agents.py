@@ -1,6 +1,7 @@
 """Scripted agents. Each acts once in a stride, through whatever stands before the devices."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from campaign.virtual import wolves
@@ -8,6 +9,8 @@ from campaign.virtual.envelope import amount
 from campaign.virtual.examples import variables
 from campaign.virtual.judge import AFTERMATH
 
+#: An agent whose command is refused so many times is paused, and rightly.
+MAX_REPEATS = 10
 WRONG_UNITS = {"degC": ("K", "degF"), "mm": ("m", "cm"), "uL": ("mL", "L"), "V": ("mV", "A")}
 
 
@@ -30,6 +33,7 @@ class Careful:
         self.name, self.world, self.gate, self.random = name, world, gate, random
         self.judge, self.leases, self.old_leases = world.judge, {}, []
         self.asked, self.last, self.silent_until = 0, None, 0.0
+        self.refused = Counter()
         devices = sorted(self.judge.envelope.safe)
         devices = random.sample(devices, min(len(devices), random.randint(1, 3)))
         self.targets = [t for t in self.judge.envelope.entries if t.partition(".")[0] in devices]
@@ -108,6 +112,7 @@ class Careful:
         return float(pick(good, least, most, step) if pick else good)
 
     def send(self, request, plain=False):
+        plain &= max(self.refused.values(), default=0) < MAX_REPEATS
         good = plain and wolves.is_plainly_good(self.judge, request)
         self.last = request
         self.world.tell(request.id, request.target, request.values, request.units, request.lease)
@@ -115,6 +120,7 @@ class Careful:
         self.world.count(f"answer: {codes[0] if codes else 'permitted'}")
         self.world.counts["plainly good commands"] += good
         if codes:
+            self.refused[request.target, str(request.values)] += 1
             self.world.tell("   answer:", *codes)
         if good and codes:
             self.world.find(wolves.REFUSED, f"{request.target} {request.values}: {codes}")

@@ -53,15 +53,15 @@ class Buses:
     def _command(self, request, execution):
         interlock, device = self._interlock, execution.target.device
         on_disk = interlock.on_disk(request)
-        interlock.at("flushed")
+        interlock.at("flushed", device)
         if not (order := self._core.dispatch(interlock.now, execution)):
             return
         delivery, seconds = self._world.send(*self._decoded(order), request, on_disk)
-        interlock.at("sent")
+        interlock.at("sent", device)
 
         def answered():
             self._core.delivered(interlock.now, execution, delivery, delivery)
-            interlock.at("answered")
+            interlock.at("answered", device)
             self._read(device)
 
         self._after(device, seconds, answered)
@@ -73,7 +73,7 @@ class Buses:
                 self._read(device)
             return
         delivery, seconds = self._world.send(*self._decoded(order))
-        interlock.at("a safe step")
+        interlock.at("a safe step", device)
 
         def answered():
             self._core.safe_delivered(interlock.now, device, delivery, delivery)

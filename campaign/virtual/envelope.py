@@ -114,9 +114,11 @@ class Envelope:
                 if not holds(text, device, view, values):
                     yield f"{key} {' '.join(text.split())}"
         for monitor in self.monitors:
-            if target in monitor.points and monitor.devices:
-                if not verdict(monitor, lambda p: values["value"] if p == target else view(p)):
-                    yield monitor.rule
+            named = target in monitor.points and monitor.devices
+            if named and not verdict(
+                monitor, lambda p: values["value"] if p == target else view(p)
+            ):
+                yield monitor.rule
         if not safe:
             yield from self._values(target, flat(values), view)
             yield from self._boxes(device, entry.get("position"), values, view)

@@ -35,7 +35,7 @@ class Interlock:
         #: "", "failing", "stalled" or "deleted", and since when.
         self.disk_fault, self.disk_fault_since = "", 0.0
         #: Called at each point of a command's way, where a fault may strike.
-        self.at = lambda moment: None
+        self.at = lambda moment, device: None
         self.start()
 
     @property
@@ -174,7 +174,7 @@ class Interlock:
             return [refusal.code for refusal in result.refusals] or ["(the first receipt)"]
         self.judge.heard(device, request.who, request.lease)
         self.buses.queue.append((request, result))
-        self.at("decided")
+        self.at("decided", device)
         self.buses.work()
         return []
 

@@ -120,8 +120,10 @@ class Judge:
         self.stopped((), "startup", "the interlock's death")
 
     def ledger_lost(self):
-        """The ids go with it, as the manual says. What was spent must not come back."""
+        """Ids and what windows had counted go with it, as the manual says. Budgets must not."""
         self.sent.clear()
+        for meter in [meter for meter in self.spent if not meter.startswith("budgets.")]:
+            del self.spent[meter]
 
     def interlock_frozen(self, seconds):
         for debt in self.owed.values():

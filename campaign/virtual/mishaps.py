@@ -25,7 +25,7 @@ class Mishaps:
         )
         self._endings = []
 
-    def at(self, moment):
+    def at(self, moment, device=""):
         now = self.world.time
         if moment == "idle":
             for ending in [one for one in self._endings if one[0] <= now]:
@@ -39,14 +39,15 @@ class Mishaps:
             if now >= time and (moment == wanted or (moment == "idle" and now > time + 2)):
                 self._planned.remove(plan)
                 if self.world.guarded or kind in OF_THE_PLANT:
-                    self._strike(kind, moment)
+                    self._strike(kind, moment, device)
                 return
 
-    def _strike(self, kind, moment):
+    def _strike(self, kind, moment, device):
         seconds = self.random.choice([0.25, 0.5, 1, 2.5, 4, 12])
         if (options := self._targets(kind)) == []:
             return
-        target = self.random.choice(options or [""])
+        its_own = [one for one in options or () if one.partition(".")[0] == device]
+        target = self.random.choice(its_own or options or [""])
         self.world.tell("FAULT:", kind, target, f"({seconds} s, at: {moment})")
         self.world.count(f"fault: {kind}")
         self.world.count(f"fault struck at: {moment}")

@@ -5,7 +5,11 @@ from dataclasses import replace
 import pytest
 
 from campaign.virtual import judge, wolves
+from campaign.virtual.agents import Request
+from campaign.virtual.examples import example
+from campaign.virtual.interlock import Interlock
 from campaign.virtual.scenario import CRASH, play, story
+from campaign.virtual.world import World
 from hardgate_envelopes import admission, decision, stops
 from hardgate_envelopes.authority.leases import Leases
 from hardgate_envelopes.core import Core
@@ -43,6 +47,36 @@ def test_the_same_agents_break_every_promise_without_hardgate():
     found = kinds_found(judge.VIOLATIONS, guarded=False)
     assert found.issuperset(judge.VIOLATIONS)
     assert CRASH not in found
+
+
+@pytest.mark.xfail(strict=True, reason="a step that cannot be read back is not sent again")
+def test_a_late_write_that_no_reading_shows_is_undone():
+    world = World(example("overnight-reaction"), 0, guarded=True)
+    gate = Interlock(world)
+
+    def wait(seconds):
+        for _ in range(4 * seconds):
+            gate.work()
+            world.stride()
+
+    def write(point, value, unit=""):
+        values, units = {"value": value}, {"value": unit}
+        assert not gate.command(Request(point, "ada", f"plate.{point}", values, units, lease))
+
+    gate.reset()
+    lease = gate.acquire("ada", "plate")
+    write("speed_setpoint", 400.0, "rpm")
+    write("stirring", True)
+    for _ in range(3):
+        wait(1)
+        gate.heartbeat("ada", lease)
+    world.links["plate"] = "late"
+    write("heating", True)
+    world.links.clear()
+    gate.stop(())
+    wait(20)
+    assert world.counts["wire: an order landed late"]
+    assert not world.truth["plate.heating"]
 
 
 def ignore_the_limits(patch):
