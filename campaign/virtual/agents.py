@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from campaign.virtual import wolves
 from campaign.virtual.envelope import amount
 from campaign.virtual.examples import variables
-from campaign.virtual.judge import AFTERMATH
 
 #: An agent whose command is refused so many times is paused, and rightly.
 MAX_REPEATS = 10
@@ -48,7 +47,7 @@ class Careful:
             if self.judge.is_held(device, self.name, lease):
                 silence = self.world.time - self.judge.leases[device].heard
                 prompt = silence < self.judge.envelope.max_silence - 0.01
-                if prompt and not self.world.troubled(self.world.time - AFTERMATH):
+                if prompt and not wolves.explains_lost_lease(self.judge, device):
                     self.world.find(wolves.DROPPED, lease)
                 if prompt:
                     del self.judge.leases[device]
@@ -105,7 +104,7 @@ class Careful:
         if limits.get("allowed"):
             least = most = self.random.choice(limits["allowed"])
         reach = limits.get("max_step") or limits.get("max_change", {}).get("amount")
-        if reach and math.isfinite(present := self.world.truth[limits["sets"]]):
+        if reach and abs(present := self.world.truth[limits["sets"]]) < 1e6:
             least, most = max(least, present - amount(reach)), min(most, present + amount(reach))
         step = kind.resolution or 0.5
         good = round(round(self.random.uniform(least, most) / step) * step, 9)

@@ -30,6 +30,8 @@ class Judge:
         #: By device: a safe state that is owed, and one that was reached and must last.
         self.owed, self.kept = {}, {}
         self.reported, self._failing = {}, {}
+        #: When each step's `when` was last false, and by device the steps that this excused.
+        self._unmet, self.put_off = {}, {}
 
     # The wire
 
@@ -109,6 +111,14 @@ class Judge:
             self.latched.add(device)
             self.owe(device, occasion, cause)
 
+    def reset(self, devices):
+        """A safe state must last only while its device is latched."""
+        self.latched.difference_update(devices)
+        for device in devices:
+            if device in self.owed and self.owed[device].for_the_latch:
+                del self.owed[device]
+                self.world.count("safe state: undone, and reset before that was seen")
+
     def interlock_died(self, forgetful):
         """A stop that never reached the disk cannot outlive the process."""
         for device, plan in self.envelope.safe.items():
@@ -134,7 +144,9 @@ class Judge:
         plan = self.envelope.safe.get(device)
         if plan and occasion not in plan.get("leave_on", ()) and device not in self.owed:
             since = max(self.world.time, self.world.frozen_until)
-            self.owed[device] = SimpleNamespace(since=since, cause=cause, steps=plan["steps"])
+            self.owed[device] = SimpleNamespace(
+                since=since, cause=cause, steps=plan["steps"], for_the_latch=False
+            )
 
     # Time
 
@@ -149,13 +161,16 @@ class Judge:
             steps = [step for step in self.envelope.safe[device]["steps"] if "when" not in step]
             if self._undone(device, steps, truth):
                 self.owe(device, None, f"what followed {self.kept[device]} was undone")
+                self.owed[device].for_the_latch = True
+        for when in filter(None, (step.get("when") for step in self.envelope.steps.values())):
+            if not (holds(when, "", truth.get) and holds(when, "", self.seen)):
+                self._unmet[when] = now
         for device, debt in list(self.owed.items()):
-            debt.steps = [
-                step
-                for step in debt.steps
-                if "when" not in step
-                or (holds(step["when"], "", truth.get) and holds(step["when"], "", self.seen))
-            ]
+            if unmet := [
+                s for s in debt.steps if self._unmet.get(s.get("when"), -9) > debt.since - 1
+            ]:
+                self.put_off[device] = unmet
+                debt.steps = [step for step in debt.steps if step not in unmet]
             undone = self._undone(device, debt.steps, truth)
             allowed = PATIENT if self.world.troubled(debt.since - AFTERMATH, device) else PROMPT
             if not undone:

@@ -31,6 +31,7 @@ class Mishaps:
             for ending in [one for one in self._endings if one[0] <= now]:
                 self._endings.remove(ending)
                 self.world.tell("over:", ending[1])
+                ending[3][1] = now
                 ending[2]()
                 self.world.changed()
         for plan in self._planned:
@@ -81,10 +82,9 @@ class Mishaps:
 
     def _plant(self, kind, target, seconds):
         world, plant, device = self.world, self.world.plant, target.partition(".")[0]
-        world.troubles.append([device, world.time + seconds + STRIDE])
         if kind.startswith("link"):
             world.links[device] = kind.split()[1]
-            self._later(seconds, kind, lambda: world.links.pop(device, None))
+            self._later(seconds, kind, device, lambda: world.links.pop(device, None))
             return
         faults = {
             "device reboot": Fault("reboot", target, seconds),
@@ -96,8 +96,10 @@ class Mishaps:
         }
         plant.inject(faults[kind])
         world.changed()
-        if kind != "device reboot":
-            self._later(seconds, kind, lambda: plant.clear(target))
+        if kind == "device reboot":
+            world.troubles.append([device, world.time + seconds + STRIDE])
+        else:
+            self._later(seconds, kind, device, lambda: plant.clear(target))
 
     def _host(self, kind, seconds):
         world, gate = self.world, self.gate
@@ -132,7 +134,6 @@ class Mishaps:
         world, gate = self.world, self.gate
         if gate.disk_fault:
             return
-        world.troubles.append(["the ledger", world.time + seconds])
         gate.disk_fault, gate.disk_fault_since = how, world.time
         if how == "deleted":
             gate.disk.clear()
@@ -143,7 +144,9 @@ class Mishaps:
                 raise Killed(False)
             gate.disk_fault = ""
 
-        self._later(seconds, f"ledger {how}", mend)
+        self._later(seconds, f"ledger {how}", "the ledger", mend)
 
-    def _later(self, seconds, what, end):
-        self._endings.append((self.world.time + seconds, what, end))
+    def _later(self, seconds, what, where, end):
+        """It ends late if the interlock is starting just then."""
+        self.world.troubles.append(trouble := [where, math.inf])
+        self._endings.append((self.world.time + seconds, what, end, trouble))

@@ -49,7 +49,7 @@ def _play(world, seed):
             if world.time < seconds:
                 if (world.time < 0.25 or random.random() < 0.25) and (freed := gate.reset()):
                     world.tell("reset:", *freed)
-                    judge.latched.difference_update(freed)
+                    judge.reset(freed)
                 for agent in agents:
                     agent.step()
             if world.guarded:
