@@ -113,7 +113,7 @@ def test_an_interlock_that_dies_or_hangs_is_replaced(bench, blow):
 def test_a_half_made_edit_does_not_keep_the_heater_on_and_run_gives_up(bench):
     bench.serve(stderr=subprocess.PIPE)
     bench.switch_on()
-    (bench.folder / "envelope.toml").write_text("[safe.hea")
+    (bench.folder / "site.toml").write_text("[devices.hea")
     os.kill(bench.pids["interlock"], signal.SIGKILL)
     assert b"giving up" in bench.run.stderr.read()
     assert bench.run.wait() == 1

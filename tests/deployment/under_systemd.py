@@ -133,13 +133,13 @@ def test_a_frozen_interlock_ends_with_the_heater_off_and_comes_back_latched(host
 
 
 def test_a_killed_interlock_that_cannot_start_again_still_ends_with_it_off(host, heater, lab):
-    host.run(f"echo 'half an edit' >> {SITE}/envelope.toml")
+    host.run(f"cat {SITE}/site.toml > whole.toml; echo 'half an edit' >> {SITE}/site.toml")
     try:
         send(host, "interlock", "SIGKILL")
         until(lambda: not heater.coil[0], 30, "the heater to go off")
         until(lambda: host.show("interlock", "ActiveState") == "failed", 60)
     finally:
-        host.run(f"cat envelope.toml > {SITE}/envelope.toml")
+        host.run(f"cat whole.toml > {SITE}/site.toml")
 
 
 @pytest.mark.parametrize("ending", ["stop --no-block", "kill --signal=SIGKILL"])

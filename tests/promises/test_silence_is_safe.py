@@ -10,8 +10,10 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
+from hardgate.site.loading import load_to_serve
 from tests.harness.mishaps import (
     causes,
+    crash_interlock,
     facts,
     frozen,
     heat,
@@ -87,6 +89,20 @@ def test_half_edited_site_files_do_not_keep_the_heater_on(tmp_path):
         site.heater.coil[0] = True
         assert site.cli("safe", tmp_path).returncode == 0
         assert not site.heater.coil[0]
+
+
+def test_a_crash_puts_no_envelope_in_force_not_even_half_of_one_that_is_valid(tmp_path):
+    with patient_bench(tmp_path) as site:
+        whole = (envelope := tmp_path / "envelope.toml").read_text()
+        envelope.write_text(whole[: whole.index("[limits.")])
+        crash_interlock(site)
+        assert "with the envelope that it had then" in site.serving().stops[-1].reason
+
+        site.heater.coil[0] = True  # as if it had rebooted
+        until(lambda: not site.heater.coil[0], what="the latched heater to be made safe again")
+
+        site.end()
+        assert not load_to_serve(tmp_path).rules.plans, "after a clean end, an edit is meant"
 
 
 def test_heartbeats_alone_do_not_keep_a_stuck_agent_in_charge(tmp_path):

@@ -187,9 +187,9 @@ def _console(listen: "Listen", fault: str) -> tuple[dict[str, object], list[str]
 def _interlock(args: Namespace) -> Exit:
     from hardgate.interlock.main import serve
     from hardgate.ledger.writer import LedgerError
-    from hardgate.site.loading import load
+    from hardgate.site.loading import load_to_serve
 
-    site = load(args.site)
+    site = load_to_serve(args.site)
     if args.held and not sys.stdin.buffer.read(1):
         raise CommandError("`hardgate run` ended before it let the interlock start")
     try:

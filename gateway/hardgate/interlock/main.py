@@ -8,14 +8,14 @@ import threading
 import time
 import traceback
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from hardgate import notify
 from hardgate.interlock.claims import claim
 from hardgate.interlock.plant import Plant
-from hardgate.site.loading import Site, accept, accepted_file
-from hardgate.site.state import lock_site, prepare
+from hardgate.site.loading import Site, accept, accepted_file, edited, serving_file
+from hardgate.site.state import lock_site, prepare, replace_file
 from hardgate_envelopes.facts import MadeSafe
 
 #: Seconds for which a start waits for slow safe steps. They go on while it does the rest.
@@ -23,6 +23,10 @@ SAFE_FIRST = 5.0
 #: Opening its port restarts an Arduino, whose boot loader then takes up to two seconds.
 BOX_WAIT = 4.0
 HOUSEKEEPING = 0.2
+_HELD_BACK = (
+    "the interlock started after a crash, and so with the envelope that it had then; "
+    "`hardgate reload` puts the changed envelope.toml in force"
+)
 
 
 def serve(site: Site) -> None:
@@ -36,11 +40,13 @@ def serve(site: Site) -> None:
         for link in links:
             claim(link, held)
         plant = Plant(site, links)
+        why = _HELD_BACK if edited(site) else "the interlock started"
         with plant.engine as now:
-            plant.core.start(now)
+            plant.core.start(now, why)
         _begin(plant, held)
         try:
             _attend(site, plant, held, ending)
+            held.callback(_end_cleanly, site)
         finally:
             with plant.engine as now:
                 plant.core.shut_down(now)
@@ -75,6 +81,7 @@ def _attend(site: Site, plant: Plant, held: ExitStack, ending: list[int]) -> Non
     if accepted_file(site.folder).exists() and not site.simulated:
         aside.note_if_gone(site.folder)
     accept(site)
+    replace_file(serving_file(site.folder), "")
     meters = [budget.allowance.meter for budget in site.rules.budgets.values()]
     for fact in aside.noted(site.folder, meters):
         log("warning", "ledger_set_aside", by=fact.by, reason=fact.reason, moved_to=fact.moved_to)
@@ -102,6 +109,11 @@ def _attend(site: Site, plant: Plant, held: ExitStack, ending: list[int]) -> Non
         evidence.log()
         health.look_at_files(time.monotonic())
         time.sleep(HOUSEKEEPING)
+
+
+def _end_cleanly(site: Site) -> None:
+    with suppress(OSError):
+        serving_file(site.folder).unlink()
 
 
 def make_safe(site: Site, everything: bool) -> Mapping[str, MadeSafe]:
