@@ -10,6 +10,7 @@ from hardgate.cli.output import CommandError, Exit, say, say_json
 from hardgate.cli.wording import budget_line, payload, quotations, recent_line
 from hardgate.client import Approval, Client, Receipt
 from hardgate.client.errors import ReplyLost
+from hardgate.digits import brief
 from hardgate_envelopes.units import show_duration
 
 
@@ -50,7 +51,7 @@ def _packet(one: Approval) -> Iterator[str]:
     yield f"request {one.id}: {payload(one.target, one.values)}"
     yield f"  asked by {one.by} (command {one.command}), under {one.rule}"
     yield f"  expires in {show_duration(ceil(one.expires_in_seconds))}"
-    yield from (f"  now: {reading}" for reading in one.readings)
+    yield from (f"  now: {brief(reading)}" for reading in one.readings)
     yield from (f"  {budget_line(budget)}" for budget in one.budgets)
     yield from (f"  recent: {recent_line(command)}" for command in one.recent)
     said = quotations(

@@ -25,6 +25,7 @@ from hardgate.client import (
 )
 from hardgate.client.errors import error_for
 from hardgate.client.session import refused_here, with_id
+from hardgate.digits import brief
 from hardgate_envelopes.units import parse_quantity
 
 _BOOLEANS = {"true": True, "on": True, "false": False, "off": False}
@@ -203,8 +204,8 @@ def _lines(receipt: Receipt) -> list[str]:
     details = {
         "detail": receipt.detail,
         "progress": str(receipt.progress or ""),
-        "before": ", ".join(map(str, receipt.before)),
-        "after": ", ".join(map(str, receipt.after)),
+        "before": ", ".join(map(brief, receipt.before)),
+        "after": ", ".join(map(brief, receipt.after)),
         "not checked": ", ".join(receipt.unchecked),
     }
     return [

@@ -9,6 +9,7 @@ from hardgate.cli.health import blocker_lines, health_lines, worst
 from hardgate.cli.output import CommandError, Exit, complain, say, say_json
 from hardgate.cli.wording import budget_line, lease_phrase, payload, run_line, safe_line, stop_line
 from hardgate.client import Approval, Blocker, Client, HardgateError, Reading, Run, Unreachable
+from hardgate.digits import brief
 
 
 def define_status(parser: ArgumentParser) -> None:
@@ -141,7 +142,7 @@ def _read(lab: Client, args: Namespace) -> Exit:
         _say_json(readings)
     else:
         for reading in readings:
-            say(str(reading))
+            say(brief(reading))
     return Exit.DONE if all(reading.quality == "good" for reading in readings) else Exit.FAILED
 
 
@@ -150,7 +151,7 @@ def _watch(lab: Client, args: Namespace) -> Exit:
     for readings in lab.watch(*args.points):
         if args.json:
             _say_json(readings)
-        elif (line := ", ".join(map(str, readings))) != shown:
+        elif (line := ", ".join(map(brief, readings))) != shown:
             say(shown := line)
     raise CommandError("the gateway ended the watch")
 

@@ -9,6 +9,7 @@ from hardgate.cli import procedure_input
 from hardgate.cli.output import Exit, complain, say, say_json
 from hardgate.cli.wording import safe_line
 from hardgate.client import Client, ProcedureFailed, ProcedureRun
+from hardgate.digits import brief
 
 #: Seconds between lines of readings, while one step lasts.
 _REPEAT = 10.0
@@ -32,7 +33,7 @@ class _Progress:
         before, self.latest = self.latest, run
         if run.result != "running":
             return
-        readings = ", ".join(map(str, run.readings))
+        readings = ", ".join(map(brief, run.readings))
         if run.failure and not (before and before.failure):
             complain(f"cleaning up after: {run.failure}")
         if not before or before.index != run.index:

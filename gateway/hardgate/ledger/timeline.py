@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import assert_never
 
+from hardgate.digits import brief
 from hardgate.ledger.reader import read
 from hardgate.ledger.records import KINDS, Checkpoint, Entry, Gap, Record
 from hardgate_envelopes import facts
@@ -107,7 +108,7 @@ def tell(entry: Entry) -> list[str]:
             reason = entry.reason and f"reason: {entry.reason!r}"
             return ["refill", f"{entry.by} refills {which}", reason]
         case facts.Changed():
-            return ["HANDS", f"{entry.after}, not by our command; it was {entry.before}"]
+            return ["HANDS", f"{brief(entry.after)}, not by our command; it was {entry.before}"]
         case facts.Reloaded():
             return ["reload", f"{entry.by} changes the envelope", *map(str, entry.differences)]
         case facts.LinkChanged():
@@ -244,7 +245,7 @@ def _refusals(refusals: Iterable[Refusal]) -> list[str]:
 
 
 def _listed(what: str, items: Iterable[Reading | str]) -> str:
-    text = _names(map(str, items))
+    text = _names(brief(one) if isinstance(one, Reading) else str(one) for one in items)
     return text and f"{what}: {text}"
 
 
