@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -16,7 +17,7 @@ from tests.harness.bench import RunningSite
 from tests.harness.programs import program
 from tests.harness.waiting import boottime, until
 
-POLL, WINDOW, STOPS = 0.1, 4.0, 7
+POLL, WINDOW, STOPS = 0.1, 4.0, 5
 
 SITE = """format = 1
 name = "many"
@@ -114,11 +115,14 @@ def running(devices, links):
 
 
 def switch_on(lab, heaters, setpoint=None):
-    lab.lease(*heaters.names, duration=600)
-    for name in heaters.names:
+    def one(name):
+        lab.lease(name, duration=600)
         if setpoint:
             lab.write(f"{name}.setpoint", setpoint, "degC")
         lab.write(f"{name}.enabled", True)
+
+    with ThreadPoolExecutor(10) as pool:  # one after another takes minutes on a busy machine
+        list(pool.map(one, heaters.names))
 
 
 def cpu_seconds(pid):
