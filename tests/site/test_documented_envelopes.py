@@ -27,12 +27,15 @@ SENSORS = {
     "heater": {"temperature": HEAT},
     "guard": {"temperature": HEAT, "lid_temperature": HEAT, "door_closed": SWITCH},
     "kiln": {"temperature": HEAT, "smoky": SWITCH},
-    "arm": {"x": {"unit": "mm"}},
+    "arm": {"x": {"unit": "mm"}, "elbow": {"unit": "deg"}},
 }
 ACTIONS = {
     "kiln": {"vent": {"args": {"time": {"unit": "s"}}}},
     "pump": {"dispense": {"args": {"volume": {"unit": "mL"}, "well": {"choices": ["A1"]}}}},
-    "arm": {"move": {"args": {"x": {"unit": "mm"}, "z": {"unit": "mm"}}, "affects": ["x"]}},
+    "arm": {
+        "move": {"args": {"x": {"unit": "mm"}, "z": {"unit": "mm"}}, "affects": ["x"]},
+        "turn": {"args": {"joints": {"unit": "deg", "items": 2}}, "affects": ["elbow"]},
+    },
 }
 SAFE = {
     "heater": {"steps": [{"write": "enabled", "value": False}]},
