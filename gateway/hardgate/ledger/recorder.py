@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ MAX_AGE = 7 * 86400
 MAX_BYTES = 256 << 20
 _MAX_ROWS = 256
 _WRITE_SECONDS = 1.0
+_GIVE_WAY_SECONDS = 0.1
 #: Unchanged readings still get a row this often, to tell a steady bench from a dead recorder.
 _PULSE_SECONDS = 10.0
 #: With no row for this long, nothing was recording.
@@ -76,6 +78,8 @@ class Recorder:
                 (self._folder / f"{minute}.keep").touch()
             sync_folder(self._folder)
             self._keep -= keep
+            if not self._closing:  # a large site's rows would hold up the stop that woke us
+                time.sleep(_GIVE_WAY_SECONDS)
         began = self._minute
         for _ in range(len(self._rows)):
             self._store(*self._rows.popleft())
