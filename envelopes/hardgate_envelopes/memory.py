@@ -61,7 +61,11 @@ class Memory:
         return now + self._offset
 
     def in_doubt(self, now: float, device: str) -> bool:
-        return self.clock(now) < self._astray.get(device, -math.inf) + DOUBT
+        return self.astray_for(now, device) < DOUBT
+
+    def astray_for(self, now: float, device: str) -> float:
+        """Seconds since a command to it last failed, was aborted or had an unknown outcome."""
+        return self.clock(now) - self._astray.get(device, -math.inf)
 
     def is_on(self, point: str) -> bool:
         return point in self._on_since

@@ -1,5 +1,6 @@
 """Every way to a safe state, and the one way back."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from hardgate_envelopes import commands
@@ -8,6 +9,8 @@ from hardgate_envelopes.catalog import device_of
 from hardgate_envelopes.decision import unavailable
 from hardgate_envelopes.envelope import Occasion
 from hardgate_envelopes.facts import Cleared
+from hardgate_envelopes.memory import DOUBT
+from hardgate_envelopes.safe.keeper import REST, SLOWEST_RETRY
 from hardgate_envelopes.state import State
 from hardgate_envelopes.values import Now, Refusal, Stop, StopCause
 
@@ -87,6 +90,11 @@ def advance(state: State, now: Now, device: str) -> None:
         return
     if now.boot >= keeper.retry_at:
         keeper.begin(now.boot, "another attempt")
+    if now.boot >= keeper.repeat_at:
+        keeper.repeat_at = math.inf
+        in_other_hands = device in state.leases.held or state.is_local(now.boot, device)
+        if keeper.state == "sent" and not in_other_hands:
+            keeper.begin(now.boot, "a command that went astray may have landed since")
     if not keeper.run:
         return
     keeper.advance(now.boot)
@@ -95,6 +103,8 @@ def advance(state: State, now: Now, device: str) -> None:
             state.urgent.add(device)
     elif keeper.state != "unconfirmed":
         settle(state, now, device)
+        if (since := state.journal.memory.astray_for(now.boot, device)) < DOUBT:
+            keeper.repeat_at = now.boot + min(max(since / 2, REST), SLOWEST_RETRY)
     elif not state.latch.holding(device):
         reason = f"the safe state of {device} is not confirmed: {keeper.detail}"
         rule = f"safe.{device}"  # so that it is not folded into another device's
@@ -194,6 +204,9 @@ def blockers(state: State, now: Now, named: Stop, device: str) -> Iterator[Refus
         detail = keeper.detail or "its steps are running"
         message = f"the safe state of {device} is not confirmed: {detail}"
         yield Refusal("not_safe", message, f"safe.{device}", (), "once it is", advice)
+    elif keeper and (fault := state.readings.link_faults[device]) and not state.excuse(device):
+        message = f"{device} does not answer, so it may have left its safe state: {fault}"
+        yield Refusal("not_safe", message, f"safe.{device}", (), "once it answers", advice)
     for watch in state.rules.watches_guarding.get(device, ()):
         condition = watch.condition
         # A `during` about the device itself may be false just because the device is now safe.

@@ -49,7 +49,6 @@ def test_the_same_agents_break_every_promise_without_hardgate():
     assert CRASH not in found
 
 
-@pytest.mark.xfail(strict=True, reason="a step that cannot be read back is not sent again")
 def test_a_late_write_that_no_reading_shows_is_undone():
     world = World(example("overnight-reaction"), 0, guarded=True)
     gate = Interlock(world)

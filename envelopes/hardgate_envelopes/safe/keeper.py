@@ -33,6 +33,8 @@ class Keeper:
         self.detail = ""
         self.run: SafeRun | None = None
         self.retry_at = math.inf
+        #: When steps that no reading confirms are sent again, in case a late write undid them.
+        self.repeat_at = math.inf
         self.last: MadeSafe | None = None
         self._device, self._readings, self._journal = device, readings, journal
         self._excuse, self._why = excuse, ""

@@ -58,7 +58,11 @@ def segments(site: Path) -> list[Path]:
     if not paths and archived:
         raise BadRecord(archived + 1, "is missing, with all that came after the archive")
     if not paths:
-        raise LedgerError(f"no ledger in {folder}: the interlock makes one when it first starts")
+        simulation = site / "state" / "simulation"
+        hint = f". For its simulation's, name {simulation}" if simulation.is_dir() else ""
+        raise LedgerError(
+            f"no ledger in {folder}: the interlock makes one when it first starts{hint}"
+        )
     return paths
 
 
