@@ -168,7 +168,7 @@ def stops(site, lab, heaters):
 def measure():
     with running(10, 10) as (site, heaters):
         switch_on(site.client(), heaters, 40)
-        few, _ = polling(site.pids["interlock"], heaters)
+        few, few_rate = polling(site.pids["interlock"], heaters)
     yield Row("10 devices on 10 links: interlock's share of a core", few, "%")
     for links, work in ((100, "100 devices on 100 links"), (1, "100 devices on one link")):
         with running(100, links) as (site, heaters):
@@ -178,7 +178,8 @@ def measure():
             megabytes = peak_megabytes(pid)
         yield Row(f"{work}: interlock's share of a core", share, "%", 60)
         if links > 1:
-            yield Row(f"{work}: the same, over that for 10", share / few, "x", 10)
+            growth = (share / rate) / (few / few_rate)  # polling less often must not pass for cheap
+            yield Row(f"{work}: cost of a round of polls, over that for 10", growth, "x", 10)
         # With some slack for the window's edges: a figure from fewer polls would mean nothing.
         yield Row(f"{work}: slowest device's time between polls", 1000 / rate, "ms", 105)
         yield Row(f"{work}: interlock's peak resident memory", megabytes, "MB", 150)
