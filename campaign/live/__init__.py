@@ -1,5 +1,6 @@
 """Faults strike a site of real processes and sockets, while careless and hostile agents work."""
 
+import logging
 import os
 import shutil
 import signal
@@ -34,6 +35,8 @@ def define(parser):
 
 
 def run(args):
+    # The faults make releases fail, and the judge does not listen to what a client says of that.
+    logging.getLogger("hardgate.client").addHandler(logging.NullHandler())
     stories = [Story(args.seed, number) for number in args.only or range(args.scenarios)]
     began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="hardgate-live-"))
     season = Season(stories, folder, args.slack, verbose=bool(args.only))

@@ -13,8 +13,6 @@ from contextlib import suppress
 
 from hardgate.client import HardgateError, Refused, connect
 
-# The faults make releases fail, and the judge does not listen to what a client says about that.
-logging.getLogger("hardgate.client").setLevel(logging.ERROR)
 
 
 class Agent:
@@ -94,6 +92,7 @@ class DirectAgent:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)
     agent = Agent(*json.loads(sys.stdin.readline()))
     print("done", flush=True)
     for line in sys.stdin:

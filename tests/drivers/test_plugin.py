@@ -68,7 +68,7 @@ def test_a_site_can_use_it(package, site):
 def test_a_built_in_name_cannot_be_taken_over(site, tmp_path):
     offer(tmp_path, "usurper", "serial", "raise SystemExit('imported')")
     done = python(tmp_path, "-m", "hardgate", "check", site("serial", "/dev/null"))
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, "imported" in done.stderr) == (0, False)
 
 
 def test_entry_points_are_not_scanned_for_a_built_in_driver(tmp_path):

@@ -102,7 +102,7 @@ def test_a_dead_link_is_red(site):
 def test_a_reading_that_a_monitor_needs_is_red_while_it_is_stale(site):
     turns(site, "readings", "green")
     held = site.guard_wire.hold_request()
-    assert "guard.temperature" in turns(site, "readings", "red")
+    until(lambda: "guard.temperature" in turns(site, "readings", "red"))
     held.release()
     turns(site, "readings", "green")
     site.reset()

@@ -206,6 +206,9 @@ class Lab:
             arguments, raws = {}, {}
             for key, argument in action.args.items():
                 many = two_values(argument)
+                if argument.items:
+                    least, most = argument.items
+                    many = (many * most)[: max(least, min(2, most))]
                 arguments[key] = many if argument.items else many[0]
                 encoded = tuple(map(argument.encode, many))
                 raws[key] = encoded if argument.items else encoded[0]
