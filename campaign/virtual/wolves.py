@@ -37,6 +37,7 @@ def is_plainly_good(judge, request):
         judge.is_held(device, request.who, request.lease)
         and not world.troubled(0 if metered else world.time - AFTERMATH)
         and world.time > world.stirred + SETTLED
+        and not judge.owed  # a neighbour's safe steps are about to stir it
         and is_good(judge, target, values)
         and all(verdict(m, truth.get) for m in envelope.monitors if device in m.devices)
         and not next(astray, None)

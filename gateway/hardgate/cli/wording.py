@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from hardgate.client import BudgetStatus, DeviceStatus, LatchedStop, Lease, Value
+from hardgate.client import DeviceStatus, LatchedStop, Lease, Value
 
 if TYPE_CHECKING:  # a stop need not load these
-    from hardgate.client import RecentCommand, Run
+    from hardgate.client import BudgetStatus, RecentCommand, Run
 
 _SAFE_STATES = {
     "none": "only read, so it has no safe state",
@@ -40,7 +40,7 @@ def safe_line(device: DeviceStatus) -> str:
     return f"{device.name}: {_SAFE_STATES[device.safe_state]}{detail}"
 
 
-def budget_line(budget: BudgetStatus) -> str:
+def budget_line(budget: "BudgetStatus") -> str:
     from hardgate_envelopes.units import show_duration  # as in `lease_phrase`
 
     window = budget.window_seconds

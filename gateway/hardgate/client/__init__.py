@@ -34,28 +34,30 @@ if TYPE_CHECKING:
     from hardgate.client.oversight import Approval, Event, RecentCommand, Run, Spent
     from hardgate.client.procedures import DueCommand, FiledProcedure, ProcedureFailed, ProcedureRun
     from hardgate.client.records import (
-        Alarm,
-        Blocker,
-        BudgetStatus,
-        Delivery,
         DeviceStatus,
         DeviceSummary,
-        EstopStatus,
-        Health,
         LatchedStop,
         Lease,
-        ProofTest,
         Reading,
         Receipt,
         Refusal,
-        Status,
         Stopped,
         Value,
     )
     from hardgate.client.rehearsal import Rehearsal, RehearsalFailure
+    from hardgate.client.status import (
+        Alarm,
+        Blocker,
+        BudgetStatus,
+        Delivery,
+        EstopStatus,
+        Health,
+        ProofTest,
+        Status,
+    )
 else:
     # Each name is loaded when it is first used, so that a stop waits for no more than it needs.
-    _HOMES = ("records", "errors", "authority", "description", "oversight", "blocking")
+    _HOMES = ("records", "errors", "status", "authority", "description", "oversight", "blocking")
     _HOMES += ("hold", "calls", "procedures", "rehearsal")
 
     def __getattr__(name):

@@ -6,9 +6,10 @@ from typing import Literal, TypedDict, Unpack
 from hardgate.client import procedures, rehearsal
 from hardgate.client.authority import Bound, ChildToken, Reload
 from hardgate.client.procedures import FiledProcedure
-from hardgate.client.records import EstopStatus, Reading, Receipt, Stopped
+from hardgate.client.records import Reading, Receipt, Stopped
 from hardgate.client.rehearsal import Rehearsal
 from hardgate.client.session import Session, Steps
+from hardgate.client.status import EstopStatus
 
 
 class Terms(TypedDict, total=False):

@@ -1,9 +1,12 @@
 """What a client raises, and which receipts it raises for."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from hardgate.client.authority import Difference
 from hardgate.client.records import Receipt, Refusal
+
+if TYPE_CHECKING:  # a stop need not load it
+    from hardgate.client.authority import Difference
 
 #: The words of an `Unreachable` that no waiting will mend.
 CLOSED = "the client has been closed"
@@ -47,7 +50,7 @@ class StillLatched(Refused):
 class NotReloaded(Refused):
     """The old envelope stays in force. `differences` is what the new one would have changed."""
 
-    differences: tuple[Difference, ...] = ()
+    differences: tuple["Difference", ...] = ()
 
 
 class _ReceiptError(HardgateError):

@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import Any, Literal
 
 from hardgate.client.authority import Bound
-from hardgate.client.records import BudgetStatus, Reading, Record, Value
+from hardgate.client.records import Reading, Record, Value
+from hardgate.client.status import BudgetStatus
 
 
 @dataclass(frozen=True)

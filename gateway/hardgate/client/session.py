@@ -30,6 +30,7 @@ from hardgate.client.errors import (
 from hardgate.client.records import Reading, Receipt, Refusal
 from hardgate.client.rpc import TIMEOUT as TIMEOUT
 from hardgate.client.rpc import Rpc as Rpc
+from hardgate.client.status import Blocker, Delivery, EstopStatus, Status
 from hardgate.client.tenure import Tenure
 from hardgate.client.wire import decode, encode, listed, stop_request
 from hardgate_proto.sockets import MAX_REQUEST
@@ -91,8 +92,8 @@ class Session:
     def readings(self, reply: pb.ReadResponse) -> tuple[Reading, ...]:
         return tuple(decode(Reading, reading) for reading in _unrefused(reply).readings)
 
-    def status(self) -> Steps[records.Status]:
-        return decode(records.Status, (yield from self._granted("GetStatus", pb.GetStatusRequest)))
+    def status(self) -> Steps[Status]:
+        return decode(Status, (yield from self._granted("GetStatus", pb.GetStatusRequest)))
 
     def write(self, point: str, value: object, unit: str, **terms: Any) -> Steps[Receipt]:
         def request(command: pb.Command) -> pb.WriteRequest:
@@ -244,24 +245,24 @@ class Session:
             raise error
         return tuple(reply.cleared)
 
-    def blockers(self) -> Steps[tuple[records.Blocker, ...]]:
+    def blockers(self) -> Steps[tuple[Blocker, ...]]:
         """What a reset would be refused for now. It changes nothing."""
         reply = yield from self._granted("ListBlockers", pb.ListBlockersRequest)
-        return tuple(decode(records.Blocker, one) for one in reply.blockers)
+        return tuple(decode(Blocker, one) for one in reply.blockers)
 
     def checkpoint(self) -> Steps[str]:
         """The ledger's latest signed checkpoint, as a line to keep elsewhere; "" if it has none."""
         reply = yield from self._granted("GetCheckpoint", pb.GetCheckpointRequest)
         return str(reply.record)
 
-    def test_notifications(self) -> Steps[tuple[records.Delivery, ...]]:
+    def test_notifications(self) -> Steps[tuple[Delivery, ...]]:
         """Sends a test message to every channel, as an operator. Look at each `delivered`."""
         reply = yield from self._granted("TestNotifications", pb.TestNotificationsRequest, MAX_WAIT)
-        return tuple(decode(records.Delivery, one) for one in reply.deliveries)
+        return tuple(decode(Delivery, one) for one in reply.deliveries)
 
-    def test_estop(self, step: str) -> Steps[records.EstopStatus]:
+    def test_estop(self, step: str) -> Steps[EstopStatus]:
         reply = yield from self._granted("TestEstop", lambda: pb.TestEstopRequest(step=step))
-        return decode(records.EstopStatus, reply.estop)
+        return decode(EstopStatus, reply.estop)
 
     def child_token(
         self, name: str, allow: Sequence[str], bounds: Sequence[Bound], lifetime: float | None
@@ -317,7 +318,7 @@ def refused_here(target: str, refusals: Sequence[Refusal], terms: Mapping[str, A
     return Refused(refusals, receipt)
 
 
-def stops_on(status: records.Status, devices: Sequence[str]) -> list[records.LatchedStop]:
+def stops_on(status: Status, devices: Sequence[str]) -> list[records.LatchedStop]:
     """The stops that latch any of these devices; with no devices, all of them."""
     return [stop for stop in status.stops if not devices or set(devices) & set(stop.devices)]
 

@@ -150,7 +150,9 @@ def _settle(plant: Plant, devices: list[str]) -> None:
 
 def _begin(plant: Plant, held: ExitStack) -> None:
     threading.excepthook = _die
-    sys.setswitchinterval(0.0005)  # the longest that a busy thread keeps a stop waiting
+    # The longest that a busy thread keeps a stop waiting. Every thread that waits for the
+    # interpreter wakes this often, and so with many buses it must be longer.
+    sys.setswitchinterval(0.00005 * min(max(len(set(plant.bus_of.values())), 10), 100))
     plant.start()
     held.callback(plant.close)
 
