@@ -4,6 +4,8 @@ import json
 import sys
 from enum import IntEnum
 
+from hardgate.foreign import plain as plain
+
 
 class Exit(IntEnum):
     DONE = 0
@@ -22,9 +24,8 @@ class CommandError(Exception):
         self.status = status
 
 
-def plain(text: str) -> str:
-    """One line, in which nothing that an agent or a device wrote can steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+def some(count: int, thing: str) -> str:
+    return f"{count} {thing}{'' if count == 1 else 's'}"
 
 
 def say(line: str = "") -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hardgate.cli import remote
-from hardgate.cli.output import CommandError, Exit, complain, say_json
+from hardgate.cli.output import CommandError, Exit, complain, say_json, some
 from hardgate.client import Client, Refused, Value
 from hardgate.site.documents import Documents, SiteError, holds, read_text
 from hardgate_envelopes.procedures.document import MAX_TEXT
@@ -71,7 +71,7 @@ def guard(action: Callable[[Client, Namespace], int]) -> Callable[[Client, Names
 
 
 def mistakes(args: Namespace, lines: Sequence[str]) -> Exit:
-    summary = f"{len(lines)} mistake{'s' * (len(lines) != 1)}; nothing was run"
+    summary = f"{some(len(lines), 'mistake')}; nothing was run"
     if args.json:
         say_json({"error": summary, "mistakes": lines})
     for line in (*lines, f"hardgate: {summary}"):

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
 from hardgate.cli import procedure_input
-from hardgate.cli.output import Exit, complain, say, say_json
+from hardgate.cli.output import Exit, complain, say, say_json, some
 from hardgate.cli.wording import safe_line
 from hardgate.client import Client, ProcedureFailed, ProcedureRun
 from hardgate.digits import brief
@@ -89,7 +89,7 @@ def _lines(run: ProcedureRun) -> list[str]:
         return [f"{run.name} was cut short, and its devices given back: see `hardgate status`"]
     head = str(ProcedureFailed(run))
     if run.result == "succeeded":
-        seen = f"{run.observed} expectation{'s' * (run.observed != 1)} observed"
+        seen = f"{some(run.observed, 'expectation')} observed"
         head = f"{run.name} succeeded: {seen}"
     simulated = ", simulated" * any(receipt.simulated for receipt in run.receipts)
     return [

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from functools import wraps
 from pathlib import Path
 
-from hardgate.cli.output import CommandError, Exit, complain, say, say_json
+from hardgate.cli.output import CommandError, Exit, complain, say, say_json, some
 from hardgate.site.documents import SiteError
 from hardgate.site.starter import starter_files
 from hardgate.site.state import prepare
@@ -28,7 +28,7 @@ def reporting_mistakes(run: Callable[[Namespace], Exit]) -> Callable[[Namespace]
         try:
             return run(args)
         except SiteError as error:
-            summary = f"{_count(len(error.lines), 'mistake')} in the site {args.site}"
+            summary = f"{some(len(error.lines), 'mistake')} in the site {args.site}"
             if args.json:
                 say_json({"error": summary, "mistakes": error.lines})
             for line in (*error.lines, f"hardgate: {summary}"):
@@ -140,8 +140,8 @@ def _check(args: Namespace) -> Exit:
         )
         return Exit.DONE
     say(
-        f"{site.settings.name}: no mistakes; {_count(len(site.devices), 'device')}, "
-        f"{_count(monitors, 'monitor')}"
+        f"{site.settings.name}: no mistakes; {some(len(site.devices), 'device')}, "
+        f"{some(monitors, 'monitor')}"
     )
     say(f"agents may command: {', '.join(limited) or 'nothing'}")
     for warning in warnings:
@@ -150,7 +150,3 @@ def _check(args: Namespace) -> Exit:
     if not site.settings.notify:
         complain("note: site.toml has no [notify] channel, so nobody is told of a trip or a stop")
     return Exit.DONE
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -8,7 +8,7 @@ from typing import get_args
 
 from hardgate import client
 from hardgate.cli import grants, remote
-from hardgate.cli.output import CommandError, Exit, say, say_json
+from hardgate.cli.output import CommandError, Exit, say, say_json, some
 from hardgate.cli.site import reporting_mistakes
 from hardgate.site.credentials import issue, listed, revoke
 from hardgate_envelopes.authority.credentials import Role
@@ -123,7 +123,7 @@ def _revoke(args: Namespace) -> Exit:
     if args.json:
         say_json({"name": args.name, "revoked": count})
     else:
-        say(f"revoked {count} token{'' if count == 1 else 's'} of {args.name}")
+        say(f"revoked {some(count, 'token')} of {args.name}")
     return Exit.DONE
 
 

@@ -3,7 +3,6 @@
 import math
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 
 from hardgate.analysis.replay import Replay, replay
@@ -11,6 +10,7 @@ from hardgate.cli.log.progress import Progress
 from hardgate.cli.log.times import HELP, moment
 from hardgate.cli.output import CommandError, Exit, complain, say, say_json
 from hardgate.ledger.search import configuration
+from hardgate.ledger.timeline import stamp
 from hardgate.site.documents import ENVELOPE, read_text
 from hardgate.site.loading import SiteError, load_recorded
 
@@ -71,8 +71,8 @@ def _tell(found: Replay, *, proposal: bool) -> None:
         say()
         say(f"NOT JUDGED, in {found.lacking} places:")
     for lack in found.lacks[:SHOWN]:
-        until = f" to {_when(lack.until)}" if lack.until > lack.time else ""
-        say(f"  {_when(lack.time)}{until}  #{lack.seq}  {lack.why}")
+        until = f" to {stamp(lack.until)}" if lack.until > lack.time else ""
+        say(f"  {stamp(lack.time)}{until}  #{lack.seq}  {lack.why}")
     say()
     for change, rules in found.changes.items():
         say(f"{rules.total()} {_CHANGES[change]}")
@@ -80,7 +80,7 @@ def _tell(found: Replay, *, proposal: bool) -> None:
             say(f"  {count:6}  {rule}")
     for one in found.differences[:SHOWN]:
         say()
-        say(f"{_when(one.time)}  #{one.seq}  {one.about}")
+        say(f"{stamp(one.time)}  #{one.seq}  {one.about}")
         say(f"  was       {one.recorded}")
         say(f"  would be  {one.replayed}")
     if found.differences:
@@ -93,10 +93,3 @@ def _tell(found: Replay, *, proposal: bool) -> None:
         say("no differences" + " in what could be judged" * bool(found.lacking))
     if proposal:
         say("Not replayed: safe steps, lease timers, other hands, the last check before the wire.")
-
-
-def _when(wall: float) -> str:
-    try:
-        return f"{datetime.fromtimestamp(wall):%Y-%m-%d %H:%M:%S}"
-    except (ValueError, OverflowError, OSError):
-        return "(an impossible time)"

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hardgate.cli.log.progress import Progress
-from hardgate.cli.output import CommandError, Exit, complain, say, say_json
+from hardgate.cli.output import CommandError, Exit, complain, say, say_json, some
 from hardgate.ledger.records import LedgerError
 from hardgate.ledger.signing import given_key
 from hardgate.ledger.verify import Verdict, verify, verify_export
@@ -54,24 +54,20 @@ def _verify(args: argparse.Namespace) -> Exit:
 
 def _sound(verdict: Verdict) -> Iterator[str]:
     yield (
-        f"ok: {_some(verdict.records, 'record')} in {_some(verdict.segments, 'segment')}, "
-        f"with {_some(verdict.checkpoints, 'signed checkpoint')}"
+        f"ok: {some(verdict.records, 'record')} in {some(verdict.segments, 'segment')}, "
+        f"with {some(verdict.checkpoints, 'signed checkpoint')}"
     )
     earlier = "; earlier ones are not here, and were not checked" if verdict.first > 1 else ""
     yield f"covers records {verdict.first} to {verdict.last}{earlier}"
-    yield f"{_some(verdict.unsigned, 'record')} after the last checkpoint, under no signature"
+    yield f"{some(verdict.unsigned, 'record')} after the last checkpoint, under no signature"
     if verdict.witnessed:
-        witnessed = _some(verdict.witnessed, "witnessed checkpoint")
+        witnessed = some(verdict.witnessed, "witnessed checkpoint")
         yield f"agrees with {witnessed}, up to record {verdict.witnessed_through}"
     else:
         yield "no witness (--against), so a cut tail or a chain signed anew would not show"
     if verdict.open:
-        yield f"{_some(verdict.open, 'command')} still open at the end"
+        yield f"{some(verdict.open, 'command')} still open at the end"
     if verdict.gaps:
-        yield f"{_some(verdict.gaps, 'gap')} where facts were lost, and meaning is checked in part"
+        yield f"{some(verdict.gaps, 'gap')} where facts were lost, and meaning is checked in part"
     yield f"head {verdict.head}"
     yield f"key  {verdict.key}"
-
-
-def _some(count: int, thing: str) -> str:
-    return f"{count} {thing}{'' if count == 1 else 's'}"
