@@ -70,6 +70,7 @@ class Core:
         self.state.outputs.record(now.boot)
         for device in self.state.keepers:
             stops.settle(self.state, now, device)
+            stops.plan_repeat(self.state, now, device)  # only now is it known what went astray
         for stop in memory.latch.stops:
             for device in filter(self.state.keepers.__contains__, stop.devices):
                 if self.state.keepers[device].state == "left":  # by startup, but not by this stop

@@ -103,8 +103,7 @@ def advance(state: State, now: Now, device: str) -> None:
             state.urgent.add(device)
     elif keeper.state != "unconfirmed":
         settle(state, now, device)
-        if (since := state.journal.memory.astray_for(now.boot, device)) < DOUBT:
-            keeper.repeat_at = now.boot + min(max(since / 2, REST), SLOWEST_RETRY)
+        plan_repeat(state, now, device)
     elif not state.latch.holding(device):
         reason = f"the safe state of {device} is not confirmed: {keeper.detail}"
         rule = f"safe.{device}"  # so that it is not folded into another device's
@@ -120,6 +119,12 @@ def settle(state: State, now: Now, device: str) -> None:
         done = keeper.state in ("confirmed", "sent") and point not in state.rules.catalog.max_age
         if done or keeper.state == "unpowered":
             state.outputs.turn_off(now.boot, point)
+
+
+def plan_repeat(state: State, now: Now, device: str) -> None:
+    """A command that went astray may yet land, and undo a step that no reading confirms."""
+    if (since := state.journal.memory.astray_for(now.boot, device)) < DOUBT:
+        state.keepers[device].repeat_at = now.boot + min(max(since / 2, REST), SLOWEST_RETRY)
 
 
 def must_stay_safe(state: State, now: Now, device: str) -> bool:

@@ -32,6 +32,15 @@ def test_a_step_that_no_reading_confirms_is_repeated_ever_more_rarely_and_then_n
     assert not rig.wire
 
 
+def test_it_is_repeated_after_a_restart_whose_steps_ended_before_the_ledger_was_read():
+    rig = after_a_lost_reply()
+    rig.restart()
+    rig.plant["heater.enabled"] = True  # the write lands late
+    rig.wait(1.1)
+
+    assert not rig.plant["heater.enabled"]
+
+
 def test_it_is_not_repeated_under_the_next_holder():
     rig = after_a_lost_reply()
     rig.lease("heater", rig.bob)
