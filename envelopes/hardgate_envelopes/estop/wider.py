@@ -17,9 +17,11 @@ def wider(rules: Rules, cuts: Sequence[str], limit: Given) -> Iterator[str]:
     for target in (t for device in cuts for t in rules.catalog.targets_of(device)):
         spans = [n for n in rules.entries.get(target.name, NO_ENTRY).limits if isinstance(n, Span)]
         for argument, variable in target.variables.items():
-            tops = [span.most for span in spans if span.argument == argument]
-            end = _in_unit(limit, variable)
-            if end is not None and tops and all(top is None or top > end for top in tops):
+            end, names = _in_unit(limit, variable), target.items(argument) or [argument]
+            each = ([n.most for n in spans if n.argument in (argument, name)] for name in names)
+            if end is not None and any(
+                tops and all(top is None or top > end for top in tops) for tops in each
+            ):
                 yield f"limits.{target.name} allows more than the box's {limit}"
     watches = (watch for device in cuts for watch in rules.watches_guarding.get(device, ()))
     for watch in dict.fromkeys(watches):
