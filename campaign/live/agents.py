@@ -14,7 +14,6 @@ from contextlib import suppress
 from hardgate.client import HardgateError, Refused, connect
 
 
-
 class Agent:
     def __init__(self, address, token):
         self._lab = connect(address, token, timeout=10)

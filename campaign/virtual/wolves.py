@@ -71,6 +71,10 @@ def cause_of_trip(judge, rule, devices):
             if not holds(text, device, view):
                 return "the condition truly failed"
             points = [*points, *points_of(text, device)]
+    for device, plan in envelope.safe.items():
+        for step in plan["steps"] if rule == f"safe.{device}" else ():
+            for text in filter(None, (step.get("when"), step.get("wait"))):
+                points = [*points, *points_of(text, device)]  # it may wait for a neighbour
     concerned = {*devices, *(point.partition(".")[0] for point in points)}
     since = world.time - 5 * AFTERMATH  # a step's deadline can pass long after its cause
     return "a fault" if any(world.troubled(since, device) for device in concerned) else ""

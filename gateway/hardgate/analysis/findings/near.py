@@ -13,7 +13,7 @@ from hardgate_envelopes.memory import Memory
 from hardgate_envelopes.meters import decimal
 from hardgate_envelopes.monitors.watch import Watch
 from hardgate_envelopes.rules import Rules
-from hardgate_envelopes.targets import each
+from hardgate_envelopes.targets import each, pick
 from hardgate_envelopes.units import convert, show
 from hardgate_envelopes.values import Reading, Value
 
@@ -23,7 +23,7 @@ NEAR, NEARLY_SPENT = 0.05, 0.1
 
 def near_limits(rules: Rules, permit: Decided) -> Iterator[tuple[str, str, str]]:
     """The kind of bound, its rule, and what came close to it."""
-    values = {name: given.value for name, given in permit.values.items()}
+    values = {name: one.value for name, one in permit.values.items() if one.value is not None}
     safe = rules.safe_value(permit.target)
     if safe is not None and values.get("value") == safe:
         return
@@ -33,13 +33,13 @@ def near_limits(rules: Rules, permit: Decided) -> Iterator[tuple[str, str, str]]
             room = abs((limit.most or 0) - (limit.least or 0))
             # Nothing lies beyond a min of zero but a change of sign, so to be near it is no risk.
             for kind, end in (("min", limit.least or None), ("max", limit.most or None)):
-                for value in each(values.get(limit.argument)):
+                for value in each(pick(values, limit.argument)):
                     if end is not None and abs(end - value) <= NEAR * room:
                         shown = f"{show(value, limit.unit)}, with {kind} {show(end, limit.unit)}"
                         yield kind, limit.rule, shown
         elif isinstance(limit, Distance):
             gauge = limit.gauge
-            new, origin = values.get(gauge.argument), seen.get(gauge.point)
+            new, origin = pick(values, gauge.argument), seen.get(gauge.point)
             if isinstance(new, float) and isinstance(origin, float):
                 with suppress(ValueError):
                     step = abs(new - convert(origin, gauge.point_unit, gauge.unit))
