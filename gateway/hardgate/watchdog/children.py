@@ -17,6 +17,8 @@ from pathlib import Path
 START_GRACE = 30.0
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
+#: glibc would spread the threads over many heaps, and each would creep up to a peak of its own.
+_ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 _PR_SET_PDEATHSIG = 1
 _SENDER = struct.Struct("iII")  # struct ucred: pid, uid, gid
 
@@ -36,12 +38,13 @@ class Child:
         try:
             self.notices.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
             self.notices.bind("")  # the kernel picks an abstract address, which needs no disk
+            address = "@" + self.notices.getsockname()[1:].decode()
             self._process = subprocess.Popen(
                 words,
                 stdin=subprocess.DEVNULL if source is None else source,
                 stdout=output,
                 stderr=output,
-                env=os.environ | {"NOTIFY_SOCKET": "@" + self.notices.getsockname()[1:].decode()},
+                env={**_ONE_HEAP, **os.environ, "NOTIFY_SOCKET": address},
                 start_new_session=True,  # so that Ctrl-C reaches only us
                 preexec_fn=None if outlives_us else _ending_with_us(),
             )
