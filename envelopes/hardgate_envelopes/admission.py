@@ -12,6 +12,7 @@ from hardgate_envelopes.executions import Execution
 from hardgate_envelopes.facts import Decided, Denied, Fact, Requested
 from hardgate_envelopes.oversight import working
 from hardgate_envelopes.oversight.requests import Request
+from hardgate_envelopes.readings import Sight
 from hardgate_envelopes.receipts import receipt_from, same_request
 from hardgate_envelopes.state import State
 from hardgate_envelopes.values import Command, Now, Receipt, Refusal
@@ -120,6 +121,7 @@ def _decided(
         points = tuple(dict.fromkeys((*points, *earlier)))
     before = readings.show(points, now.boot)
     good = (one.point for one in before if one.quality == "good")
+    sight = Sight(readings, now.boot, state.changing)
     return Decided(
         by,
         command.id,
@@ -131,7 +133,7 @@ def _decided(
         command.dry_run,
         verdict.unchecked,
         () if command.dry_run or asking else verdict.charges,
-        tuple(p for p in good if state.changing(p) or readings.current(p, now.boot) is None),
+        tuple(point for point in good if sight.value(point) is None),
         verdict.approval,
     )
 
