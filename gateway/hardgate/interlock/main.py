@@ -40,7 +40,8 @@ def serve(site: Site) -> None:
         for link in links:
             claim(link, held)
         plant = Plant(site, links)
-        why = _HELD_BACK if edited(site) else "the interlock started"
+        crashed = serving_file(site.folder).exists()
+        why = _HELD_BACK if crashed and edited(site) else "the interlock started"
         with plant.engine as now:
             plant.core.start(now, why)
         _begin(plant, held)
